@@ -1,0 +1,3 @@
+//! The `minkowski` command.
+
+fn main() {}

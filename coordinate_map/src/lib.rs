@@ -1,0 +1,1 @@
+//! Coordinate maps, kernel maps and neighbour searches of candle-minkowski.

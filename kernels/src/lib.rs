@@ -1,0 +1,1 @@
+//! Internal CPU and CUDA kernels of candle-minkowski.

@@ -1,0 +1,1 @@
+//! Layers, models, losses and optimizers of candle-minkowski.

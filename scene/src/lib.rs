@@ -1,0 +1,1 @@
+//! Point-cloud segmentation with candle-minkowski: files, training, labelling and scoring.

@@ -1,0 +1,1 @@
+//! Sparse tensors and differentiable ops of candle-minkowski.
