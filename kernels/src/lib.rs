@@ -1,1 +1,70 @@
-//! Internal CPU and CUDA kernels of candle-minkowski.
+//! The arithmetic of candle-minkowski, written once per device. **Internal: any release may change this crate.**
+//!
+//! Each module at this level is a set of checked entry points. They take candle tensors of any layout, choose the
+//! implementation in `cpu/` or `cuda/`, and return fresh tensors outside any autograd graph. No result depends on the
+//! number of threads or on the order in which a GPU schedules its warps.
+#![allow(unsafe_code)]
+
+/// Calls the function of this path in `cpu` or in `cuda`, whichever serves `$device`.
+macro_rules! on_device {
+    ($device:expr, $($path:ident)::+($($argument:expr),* $(,)?)) => {
+        match $device {
+            candle_core::Device::Cpu => $crate::cpu::$($path)::+($($argument),*),
+            #[cfg(feature = "cuda")]
+            candle_core::Device::Cuda(_) => $crate::cuda::$($path)::+($($argument),*),
+            other => Err($crate::check::unsupported_device(other)),
+        }
+    };
+}
+
+/// Evaluates `$body` with `$T` standing for the float type `$dtype`.
+macro_rules! with_float {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_types!($dtype, $T => $body, F32: f32, F64: f64, BF16: half::bf16, F16: half::f16)
+    };
+}
+
+/// Evaluates `$body` with `$T` standing for the float or integer type `$dtype`.
+macro_rules! with_number {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_types!($dtype, $T => $body, F32: f32, F64: f64, BF16: half::bf16, F16: half::f16,
+            U8: u8, I16: i16, U32: u32, I32: i32, I64: i64)
+    };
+}
+
+macro_rules! with_types {
+    ($dtype:expr, $T:ident => $body:expr, $($variant:ident: $type:ty),+) => {
+        match $dtype {
+            $(candle_core::DType::$variant => {
+                type $T = $type;
+                $body
+            })+
+            other => candle_core::bail!("this op does not take {other:?} tensors"),
+        }
+    };
+}
+
+pub mod check;
+pub mod conv;
+pub mod coordinates;
+pub mod dense;
+pub mod elementwise;
+pub mod lists;
+pub mod loss;
+pub mod norm;
+pub mod optim;
+pub mod rows;
+pub mod storage;
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+
+/// The row index that stands for no row.
+pub const MISSING: u32 = u32::MAX;
+
+/// The most rows of a map, and the most entries of a set of lists.
+pub const MAX_ROWS: usize = MISSING as usize - 1;
+
+/// The most spatial dimensions.
+pub const MAX_DIMENSION: usize = 8;

@@ -1,0 +1,150 @@
+//! A kernel map as the CPU wants it: per offset, a compact list of pairs, so that nothing is multiplied by zero.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
+
+use candle_core::{Result, Tensor};
+
+use crate::MISSING;
+use crate::cpu::memory::{Scattered, read, reserve, tensor};
+use crate::cpu::tasks;
+
+/// About how many output rows a block has.
+pub(crate) const BLOCK_ROWS: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pair {
+    pub(crate) input: u32,
+    /// The place of the output row in the order of work.
+    pub(crate) slot: u32,
+}
+
+/// Output rows are worked on in an order of the map's choosing, cut into blocks. A task takes a run of blocks.
+pub(crate) struct PairLists {
+    inputs: usize,
+    /// The output row of each slot.
+    order: Arc<[u32]>,
+    /// The first slot of each block, and the number of slots.
+    starts: Vec<u32>,
+    offsets: Vec<OffsetPairs>,
+}
+
+struct OffsetPairs {
+    pairs: Vec<Pair>,
+    /// The first pair of each block, and the number of pairs.
+    starts: Vec<u32>,
+}
+
+type Search<'a> = dyn Fn(usize, Range<u32>, &mut [Vec<Pair>]) + Sync + 'a;
+
+impl PairLists {
+    /// Calls `search` with each block's number and slots, and a list per offset to push its pairs to.
+    ///
+    /// # Safety
+    /// `order` must be a permutation, and `starts` rise from 0 to its length. Every pair must have an input below
+    /// `inputs` and a slot of its block, and no slot may occur twice in a list. The convolution relies on this in place
+    /// of bounds checks.
+    pub(crate) unsafe fn collect(
+        inputs: usize,
+        order: Arc<[u32]>,
+        starts: Vec<u32>,
+        offsets: usize,
+        search: &Search,
+    ) -> Result<Self> {
+        let scratch = || vec![Vec::new(); offsets];
+        let blocks = tasks::map_with(starts.len() - 1, scratch, |lists, block| {
+            lists.iter_mut().for_each(Vec::clear);
+            search(block, starts[block]..starts[block + 1], lists);
+            (lists.concat(), running_totals(lists.iter().map(Vec::len)))
+        });
+        let offsets = tasks::map(offsets, |offset| {
+            let parts = || blocks.iter().map(|(pairs, at)| &pairs[at[offset]..at[offset + 1]]);
+            let starts: Vec<_> = running_totals(parts().map(<[_]>::len)).iter().map(|&at| at as u32).collect();
+            let mut pairs = reserve(starts[blocks.len()] as usize)?;
+            parts().for_each(|part| pairs.extend_from_slice(part));
+            Ok(OffsetPairs { pairs, starts })
+        });
+        Ok(Self { inputs, order, starts, offsets: offsets.into_iter().collect::<Result<_>>()? })
+    }
+
+    pub(crate) fn from_table(table: &Tensor, inputs: usize) -> Result<Self> {
+        let ((rows, offsets), table) = (table.dims2()?, &*read::<u32>(table)?);
+        let search = |_, slots: Range<u32>, lists: &mut [Vec<Pair>]| {
+            for slot in slots {
+                for (&input, list) in table[slot as usize * offsets..].iter().zip(&mut *lists) {
+                    if (input as usize) < inputs {
+                        list.push(Pair { input, slot });
+                    }
+                }
+            }
+        };
+        // SAFETY: the order is the identity, and `search` checks each input and visits each slot of its block once.
+        unsafe { Self::collect(inputs, (0..rows as u32).collect(), even_blocks(rows), offsets, &search) }
+    }
+
+    pub(crate) fn identity(rows: usize) -> Self {
+        let (pairs, starts) = ((0..rows as u32).map(|row| Pair { input: row, slot: row }).collect(), even_blocks(rows));
+        let offsets = vec![OffsetPairs { pairs, starts: starts.clone() }];
+        Self { inputs: rows, order: (0..rows as u32).collect(), starts, offsets }
+    }
+
+    pub(crate) fn table(&self) -> Result<Tensor> {
+        let (rows, width) = (self.order.len(), self.offsets());
+        let table = Scattered::new(rows * width)?;
+        tasks::for_each(self.blocks(), |block| {
+            // SAFETY: the rows of a block are in no other block, and one is borrowed at a time.
+            let row = |slot: usize| unsafe { table.part(self.order[slot] as usize * width, width) };
+            self.slots(block..block + 1).for_each(|slot| row(slot).fill(MaybeUninit::new(MISSING)));
+            for offset in 0..width {
+                for pair in self.pairs(offset, block..block + 1) {
+                    row(pair.slot as usize)[offset].write(pair.input);
+                }
+            }
+        });
+        // SAFETY: each row is in some block, which filled it.
+        tensor(unsafe { table.finish() }, (rows, width))
+    }
+
+    pub(super) fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    pub(super) fn offsets(&self) -> usize {
+        self.offsets.len()
+    }
+
+    pub(super) fn blocks(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub(super) fn order(&self) -> &[u32] {
+        &self.order
+    }
+
+    pub(super) fn slots(&self, blocks: Range<usize>) -> Range<usize> {
+        self.starts[blocks.start] as usize..self.starts[blocks.end] as usize
+    }
+
+    pub(super) fn pairs(&self, offset: usize, blocks: Range<usize>) -> &[Pair] {
+        let OffsetPairs { pairs, starts } = &self.offsets[offset];
+        &pairs[starts[blocks.start] as usize..starts[blocks.end] as usize]
+    }
+
+    pub(super) fn pair_count(&self) -> usize {
+        self.offsets.iter().map(|offset| offset.pairs.len()).sum()
+    }
+}
+
+fn even_blocks(rows: usize) -> Vec<u32> {
+    (0..rows).step_by(BLOCK_ROWS).chain([rows]).map(|start| start as u32).collect()
+}
+
+/// 0, then the sum after each of `counts`.
+fn running_totals(counts: impl Iterator<Item = usize>) -> Vec<usize> {
+    let add = |total: &mut usize, count| {
+        *total += count;
+        Some(*total)
+    };
+    std::iter::once(0).chain(counts).scan(0, add).collect()
+}

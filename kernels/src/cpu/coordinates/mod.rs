@@ -1,0 +1,65 @@
+//! Sets of coordinates, and the pairs between two of them.
+
+mod bricks;
+mod derive;
+mod search;
+
+use candle_core::{Result, Tensor, bail};
+
+use self::bricks::Bricks;
+pub(crate) use self::derive::{cells, corner_weights, displace, round_down};
+use super::conv::PairLists;
+use super::memory::{fill_elements, read};
+use super::rows::vector;
+use crate::coordinates::{self, Built, CoordinateSet, Merged};
+use crate::{MAX_DIMENSION, MISSING};
+
+/// Keys have one of two widths, so that the usual dimensions hash and compare a single vector register.
+pub(crate) enum Table {
+    UpTo3d(Bricks<4>),
+    Higher(Bricks<{ 1 + MAX_DIMENSION }>),
+}
+
+pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Built> {
+    let rows = read::<i32>(given)?;
+    let built = if stride.len() <= 3 {
+        Bricks::build(&rows, stride, may_skip).map(|(bricks, maps)| (Table::UpTo3d(bricks), maps))
+    } else {
+        Bricks::build(&rows, stride, may_skip).map(|(bricks, maps)| (Table::Higher(bricks), maps))
+    };
+    drop(rows);
+    let (table, [first, inverse]) = match built {
+        Ok(built) => built,
+        Err(row) => return Ok(Err(row)),
+    };
+    let merged = Merged { first: vector(first)?, inverse: vector(inverse)? };
+    let distinct = merged.first.elem_count() == merged.inverse.elem_count();
+    let coordinates = if distinct { given.clone() } else { crate::rows::gather(given, &merged.first)? };
+    Ok(Ok((CoordinateSet { coordinates, stride: stride.to_vec(), table: coordinates::Table::Cpu(table) }, merged)))
+}
+
+impl Table {
+    pub(crate) fn find(&self, queries: &Tensor) -> Result<Tensor> {
+        fn find_all<const W: usize>(bricks: &Bricks<W>, queries: &[i32], width: usize, out: &mut [u32]) {
+            let mut finder = bricks.finder();
+            for (query, out) in queries.chunks_exact(width).zip(out) {
+                *out = finder.find(bricks::padded(query)).unwrap_or(MISSING);
+            }
+        }
+        let ((rows, width), queries) = (queries.dims2()?, &*read::<i32>(queries)?);
+        vector(fill_elements(rows, |range, out| match self {
+            Self::UpTo3d(bricks) => find_all(bricks, &queries[range.start * width..], width, out),
+            Self::Higher(bricks) => find_all(bricks, &queries[range.start * width..], width, out),
+        })?)
+    }
+
+    /// The pairs in which a row of this table lies at an offset from a row of `output`, whose coordinates are given.
+    pub(crate) fn pairs(&self, output: &Self, coordinates: &Tensor, offsets: &[i32]) -> Result<PairLists> {
+        let (dimension, coordinates) = (coordinates.dim(1)? - 1, &*read::<i32>(coordinates)?);
+        match (self, output) {
+            (Self::UpTo3d(from), Self::UpTo3d(to)) => search::pairs(from, to, coordinates, offsets, dimension),
+            (Self::Higher(from), Self::Higher(to)) => search::pairs(from, to, coordinates, offsets, dimension),
+            _ => bail!("kernel_map: the two maps differ in dimension"),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Rows to and from a dense grid.
+
+use candle_core::{Result, Tensor};
+
+use super::memory::{fill_elements, fill_rows, read, tensor};
+use super::tasks;
+
+pub(crate) fn scatter(x: &Tensor, cells: &Tensor, batch: usize, sites: usize) -> Result<Tensor> {
+    let (channels, cells) = (x.dim(1)?, &*read::<u32>(cells)?);
+    with_float!(x.dtype(), T => {
+        let source = &*read::<T>(x)?;
+        let mut grid = fill_elements::<T>((batch * sites).saturating_mul(channels), |_, _| ())?;
+        if !grid.is_empty() {
+            // A task owns one channel of every batch item.
+            let mut planes: Vec<Vec<&mut [T]>> = (0..channels).map(|_| Vec::new()).collect();
+            grid.chunks_mut(sites).enumerate().for_each(|(at, plane)| planes[at % channels].push(plane));
+            tasks::for_each_item(planes.into_iter(), |channel, mut planes| {
+                for (&cell, values) in cells.iter().zip(source.chunks_exact(channels)) {
+                    if let Some(plane) = planes.get_mut(cell as usize / sites) {
+                        plane[cell as usize % sites] = values[channel];
+                    }
+                }
+            });
+        }
+        tensor(grid, (batch, channels, sites))
+    })
+}
+
+pub(crate) fn gather(grid: &Tensor, cells: &Tensor) -> Result<Tensor> {
+    let ((batch, channels, sites), cells) = (grid.dims3()?, &*read::<u32>(cells)?);
+    with_float!(grid.dtype(), T => {
+        let source = &*read::<T>(grid)?;
+        let rows = fill_rows(cells.len(), channels, |at, out| {
+            let cell = cells[at] as usize;
+            if cell < batch * sites {
+                let start = cell / sites * channels * sites + cell % sites;
+                out.iter_mut().enumerate().for_each(|(channel, out)| *out = source[start + channel * sites]);
+            }
+        })?;
+        tensor(rows, (cells.len(), channels))
+    })
+}
+
+pub(crate) fn occupied(grid: &Tensor) -> Result<Tensor> {
+    let (batch, channels, sites) = grid.dims3()?;
+    with_float!(grid.dtype(), T => {
+        let source = &*read::<T>(grid)?;
+        let flags = fill_elements::<u8>(batch * sites, |cells, mut out| {
+            let mut cell = cells.start;
+            while !out.is_empty() {
+                let (item, site) = (cell / sites, cell % sites);
+                let (run, rest) = out.split_at_mut(out.len().min(sites - site));
+                for plane in item * channels..(item + 1) * channels {
+                    let values = &source[plane * sites + site..];
+                    run.iter_mut().zip(values).for_each(|(flag, &value)| *flag |= u8::from(value != T::default()));
+                }
+                cell += run.len();
+                out = rest;
+            }
+        })?;
+        tensor(flags, batch * sites)
+    })
+}

@@ -1,0 +1,71 @@
+//! The four float types, and the two in which arithmetic is done.
+
+use candle_core::WithDType;
+use half::{bf16, f16};
+
+/// A type in which features are stored.
+pub(crate) trait Float: WithDType + Default {
+    /// The type in which they are computed on.
+    type Wide: Real;
+
+    fn widen(self) -> Self::Wide;
+    fn narrow(value: Self::Wide) -> Self;
+}
+
+/// `f32` or `f64`.
+pub(crate) trait Real: Float<Wide = Self> {
+    fn sqrt(self) -> Self;
+    fn exp(self) -> Self;
+    fn ln(self) -> Self;
+}
+
+macro_rules! float {
+    ($type:ty, $wide:ty, $widen:expr, $narrow:expr) => {
+        impl Float for $type {
+            type Wide = $wide;
+
+            #[inline(always)]
+            fn widen(self) -> $wide {
+                $widen(self)
+            }
+
+            #[inline(always)]
+            fn narrow(value: $wide) -> Self {
+                $narrow(value)
+            }
+        }
+    };
+}
+
+float!(f32, f32, std::convert::identity, std::convert::identity);
+float!(f64, f64, std::convert::identity, std::convert::identity);
+float!(bf16, f32, bf16::to_f32, bf16::from_f32);
+float!(f16, f32, f16::to_f32, f16::from_f32);
+
+macro_rules! real {
+    ($($type:ty),+) => {$(
+        impl Real for $type {
+            #[inline(always)]
+            fn sqrt(self) -> Self {
+                self.sqrt()
+            }
+
+            fn exp(self) -> Self {
+                self.exp()
+            }
+
+            fn ln(self) -> Self {
+                self.ln()
+            }
+        }
+    )+};
+}
+
+real!(f32, f64);
+
+/// `value` if `pass`, otherwise `value * slope`, where a slope of zero also silences infinities.
+#[inline(always)]
+pub(crate) fn leak<R: Real>(pass: bool, value: R, slope: R) -> R {
+    let leaked = if slope == R::zero() { R::zero() } else { value * slope };
+    if pass { value } else { leaked }
+}

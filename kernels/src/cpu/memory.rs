@@ -1,0 +1,253 @@
+//! Reading, changing and making CPU tensors.
+
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, WithDType, bail};
+use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
+
+use super::tasks;
+
+/// A tensor's elements, borrowed.
+pub(crate) type Elements<'a, T> = MappedRwLockReadGuard<'a, [T]>;
+
+fn span(layout: &Layout) -> Result<Range<usize>> {
+    match layout.contiguous_offsets() {
+        _ if layout.shape().elem_count() == 0 => Ok(0..0),
+        Some((start, end)) => Ok(start..end),
+        None => bail!("a kernel was given a tensor that is not contiguous"),
+    }
+}
+
+/// The elements of a contiguous CPU tensor.
+pub(crate) fn read<T: WithDType>(tensor: &Tensor) -> Result<Elements<'_, T>> {
+    read_span(tensor, span(tensor.layout())?)
+}
+
+/// [`read`] for an optional tensor.
+pub(crate) fn read_some<T: WithDType>(tensor: Option<&Tensor>) -> Result<Option<Elements<'_, T>>> {
+    tensor.map(read).transpose()
+}
+
+/// Part of the storage behind a CPU tensor.
+pub(crate) fn read_span<T: WithDType>(tensor: &Tensor, span: Range<usize>) -> Result<Elements<'_, T>> {
+    let elements = RwLockReadGuard::try_map(tensor.storage_and_layout().0, |storage| match storage {
+        Storage::Cpu(storage) => storage.as_slice::<T>().ok()?.get(span),
+        _ => None,
+    });
+    elements.or_else(|_| bail!("a CPU kernel for {:?} was given {tensor:?}", T::DTYPE))
+}
+
+/// Lets `change` alter the elements of a contiguous CPU tensor.
+pub(crate) fn modify<T: WithDType>(tensor: &Tensor, change: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+    struct Modify<F>(Cell<Option<F>>);
+
+    impl<F: FnOnce(&mut CpuStorage, &Layout) -> Result<()>> InplaceOp1 for Modify<F> {
+        fn name(&self) -> &'static str {
+            "modify"
+        }
+
+        fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+            self.0.take().map_or(Ok(()), |change| change(storage, layout))
+        }
+    }
+
+    tensor.inplace_op1(&Modify(Cell::new(Some(|storage: &mut CpuStorage, layout: &Layout| {
+        let elements: &mut dyn std::any::Any = match storage {
+            CpuStorage::F32(elements) => elements,
+            CpuStorage::F64(elements) => elements,
+            CpuStorage::BF16(elements) => elements,
+            CpuStorage::F16(elements) => elements,
+            CpuStorage::I64(elements) => elements,
+            _ => bail!("{:?} tensors cannot be changed in place", tensor.dtype()),
+        };
+        match elements.downcast_mut::<Vec<T>>() {
+            Some(elements) => change(&mut elements[span(layout)?]),
+            None => bail!("a CPU kernel for {:?} was given {:?}", T::DTYPE, tensor.dtype()),
+        }
+    }))))
+}
+
+/// An empty vector with room for `len` elements, or an error that says how much memory that takes.
+pub(crate) fn reserve<T>(len: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::new();
+    if elements.try_reserve_exact(len).is_err() {
+        bail!("out of memory: this op needs {} MiB in one piece", len.saturating_mul(size_of::<T>()) >> 20)
+    }
+    prefer_huge_pages(elements.spare_capacity_mut());
+    Ok(elements)
+}
+
+/// The default allocator takes large blocks fresh from the system, and faulting them in 4 KiB at a time would cost as
+/// much as a narrow convolution.
+fn prefer_huge_pages<T>(_block: &mut [MaybeUninit<T>]) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = _block.as_mut_ptr().cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE);
+        let len = size_of_val(_block).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if len > 0 {
+            // SAFETY: the range lies within the block, and this advice changes no contents. A refusal is harmless.
+            unsafe { libc::madvise(start.add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
+        }
+    }
+}
+
+/// `rows` rows of `width` elements, made in parallel: `fill` gets the range of `task_rows` rows and their zeros.
+pub(crate) fn fill_in_tasks<T: Copy + Default + Send>(
+    rows: usize,
+    width: usize,
+    task_rows: usize,
+    fill: impl Fn(Range<usize>, &mut [T]) + Sync,
+) -> Result<Vec<T>> {
+    let len = rows.saturating_mul(width);
+    let mut elements = reserve::<T>(len)?;
+    if len > 0 {
+        tasks::for_each_item(elements.spare_capacity_mut()[..len].chunks_mut(task_rows * width), |index, chunk| {
+            chunk.fill(MaybeUninit::new(T::default()));
+            // SAFETY: the line above initialised the chunk.
+            fill(tasks::part(index, task_rows, rows), unsafe { chunk.assume_init_mut() });
+        });
+    }
+    // SAFETY: the chunks cover `..len`.
+    unsafe { elements.set_len(len) };
+    Ok(elements)
+}
+
+/// `rows` rows of `width` elements, made in parallel: `fill` gets each row's number and its zeros.
+#[inline(always)]
+pub(crate) fn fill_rows<T: Copy + Default + Send>(
+    rows: usize,
+    width: usize,
+    fill: impl Fn(usize, &mut [T]) + Sync,
+) -> Result<Vec<T>> {
+    fill_in_tasks(rows, width, tasks::task_rows(width), |rows, chunk| {
+        tasks::vectorized(
+            #[inline(always)]
+            || rows.zip(chunk.chunks_exact_mut(width)).for_each(|(row, out)| fill(row, out)),
+        )
+    })
+}
+
+/// `len` elements, made in parallel: `fill` gets a range of positions and their zeros.
+pub(crate) fn fill_elements<T: Copy + Default + Send>(
+    len: usize,
+    fill: impl Fn(Range<usize>, &mut [T]) + Sync,
+) -> Result<Vec<T>> {
+    fill_in_tasks(len, 1, tasks::TASK_ELEMENTS, fill)
+}
+
+/// Wraps `elements` without copying them.
+pub(crate) fn tensor<T: WithDType>(elements: Vec<T>, shape: impl Into<Shape>) -> Result<Tensor> {
+    Tensor::from_vec(elements, shape.into(), &Device::Cpu)
+}
+
+/// Row `index` of a row-major matrix, if it has one.
+#[inline(always)]
+pub(crate) fn row<T>(matrix: &[T], index: usize, width: usize) -> Option<&[T]> {
+    matrix.get(index * width..(index + 1) * width)
+}
+
+/// Starts loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+/// Starts loading `len` elements at `address`.
+#[inline(always)]
+pub(crate) fn prefetch_run<T>(address: *const T, len: usize) {
+    (0..len).step_by(64 / size_of::<T>()).for_each(|at| prefetch(address.wrapping_add(at)));
+}
+
+/// A buffer that starts on a cache line, so that no vector load straddles two.
+pub(crate) struct Aligned<T> {
+    elements: Vec<T>,
+    start: usize,
+    len: usize,
+}
+
+impl<T: Copy + Default + Send> Aligned<T> {
+    pub(crate) fn zeros(len: usize) -> Self {
+        let elements = vec![T::default(); len + 64];
+        Self { start: elements.as_ptr().align_offset(64).min(64), elements, len }
+    }
+
+    /// `parts` parts of `size` elements, made in parallel: `fill` gets each part's number and its zeros.
+    pub(crate) fn filled(parts: usize, size: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Self> {
+        let len = parts * size;
+        let mut elements = reserve::<T>(len + 64)?;
+        let start = elements.as_ptr().align_offset(64).min(64);
+        elements.resize(start, T::default());
+        let per_task = tasks::task_rows(size);
+        let chunks = elements.spare_capacity_mut()[..len].chunks_mut((per_task * size).max(1));
+        tasks::for_each_item(chunks, |task, chunk| {
+            chunk.fill(MaybeUninit::new(T::default()));
+            // SAFETY: the line above initialised the chunk.
+            let chunk = unsafe { chunk.assume_init_mut() };
+            chunk.chunks_exact_mut(size).enumerate().for_each(|(index, part)| fill(task * per_task + index, part));
+        });
+        // SAFETY: `resize` covers `..start` and the chunks the rest.
+        unsafe { elements.set_len(start + len) };
+        Ok(Self { elements, start, len })
+    }
+}
+
+impl<T> std::ops::Deref for Aligned<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.elements[self.start..][..self.len]
+    }
+}
+
+impl<T> std::ops::DerefMut for Aligned<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.elements[self.start..][..self.len]
+    }
+}
+
+/// An output whose parts are written by several tasks, in no particular order.
+pub(crate) struct Scattered<T> {
+    elements: Vec<T>,
+    start: *mut T,
+    len: usize,
+}
+
+// SAFETY: shared access only hands out parts that the callers of `part` promise to be disjoint.
+unsafe impl<T: Send> Sync for Scattered<T> {}
+
+impl<T: Copy> Scattered<T> {
+    pub(crate) fn new(len: usize) -> Result<Self> {
+        let mut elements = reserve(len)?;
+        Ok(Self { start: elements.as_mut_ptr(), elements, len })
+    }
+
+    /// # Safety
+    /// No other live part may overlap this one.
+    #[allow(clippy::mut_from_ref)]
+    #[inline(always)]
+    pub(crate) unsafe fn part(&self, start: usize, len: usize) -> &mut [MaybeUninit<T>] {
+        assert!(start + len <= self.len);
+        // SAFETY: the range is allocated, and the caller holds it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start).cast(), len) }
+    }
+
+    pub(crate) fn prefetch(&self, start: usize, len: usize) {
+        prefetch_run(self.start.wrapping_add(start), len);
+    }
+
+    /// # Safety
+    /// Every element must have been written.
+    pub(crate) unsafe fn finish(mut self) -> Vec<T> {
+        // SAFETY: the caller's promise.
+        unsafe { self.elements.set_len(self.len) };
+        self.elements
+    }
+}

@@ -1,0 +1,15 @@
+//! The CPU kernels. Their arguments have been checked and are contiguous.
+
+pub(crate) mod conv;
+pub(crate) mod coordinates;
+pub(crate) mod dense;
+pub(crate) mod elementwise;
+pub(crate) mod lists;
+pub(crate) mod loss;
+pub(crate) mod norm;
+pub(crate) mod optim;
+pub(crate) mod rows;
+
+pub(crate) mod float;
+pub(crate) mod memory;
+pub(crate) mod tasks;

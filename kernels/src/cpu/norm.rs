@@ -1,0 +1,226 @@
+//! Channel statistics, and the epilogue.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use candle_core::{DType, Result, Tensor, WithDType};
+
+use super::float::{Float, Real, leak};
+use super::memory::{Elements, Scattered, fill_rows, modify, read, read_some, tensor};
+use super::tasks::{self, vectorized};
+use crate::norm::{Epilogue, Norm, Upstream};
+
+/// An [`Epilogue`] folded to `rectify((value + offset) * scale + shift + residual)`.
+pub(crate) struct Folded<'a, T: Float> {
+    offset: Vec<T::Wide>,
+    scale: Vec<T::Wide>,
+    shift: Vec<T::Wide>,
+    residual: Option<&'a [T]>,
+    slope: T::Wide,
+}
+
+impl<T: Float> Folded<'_, T> {
+    /// Calls `work` with the folded epilogue, for values that are first to be multiplied by `unit` per channel.
+    pub(crate) fn with<R>(epilogue: &Epilogue, unit: &[f64], work: impl FnOnce(&Folded<T>) -> Result<R>) -> Result<R> {
+        let channels = unit.len();
+        let mut offset = doubles(epilogue.bias.as_ref(), 0.0, channels)?;
+        let (mut scale, mut shift) = (vec![1.0; channels], vec![0.0; channels]);
+        if let Some(norm) = &epilogue.norm {
+            offset.iter_mut().zip(doubles(Some(&norm.mean), 0.0, channels)?).for_each(|(sum, mean)| *sum -= mean);
+            (scale, shift) = (gains(norm)?, doubles(norm.bias.as_ref(), 0.0, channels)?);
+        }
+        let residual = read_some::<T>(epilogue.residual.as_ref())?;
+        work(&Folded {
+            offset: reals(offset.iter().zip(unit).map(|(offset, unit)| offset / unit)),
+            scale: reals(scale.iter().zip(unit).map(|(scale, unit)| scale * unit)),
+            shift: reals(shift),
+            residual: residual.as_deref(),
+            slope: WithDType::from_f64(epilogue.slope.unwrap_or(1.0)),
+        })
+    }
+
+    /// Writes all of `out`, the `columns` of output row `row`, from as many `values`.
+    #[inline(always)]
+    pub(crate) fn store<V: Float<Wide = T::Wide>>(
+        &self,
+        row: usize,
+        columns: Range<usize>,
+        values: &[V],
+        out: &mut [MaybeUninit<T>],
+    ) {
+        let (start, len) = (columns.start, out.len());
+        let (values, offset) = (&values[..len], &self.offset[start..][..len]);
+        let (scale, shift, slope) = (&self.scale[start..][..len], &self.shift[start..][..len], self.slope);
+        let affine = |at: usize| (values[at].widen() + offset[at]) * scale[at] + shift[at];
+        // Written so that NaN passes, and a diverging run is seen to diverge.
+        #[allow(clippy::neg_cmp_op_on_partial_ord)]
+        let rectify = |value: T::Wide| MaybeUninit::new(T::narrow(leak(!(value < Default::default()), value, slope)));
+        match self.residual {
+            Some(residual) => {
+                let residual = &residual[row * self.scale.len() + start..][..len];
+                (0..len).for_each(|at| out[at] = rectify(affine(at) + residual[at].widen()));
+            }
+            None => (0..len).for_each(|at| out[at] = rectify(affine(at))),
+        }
+    }
+
+    /// Starts loading what [`store`](Self::store) will read.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, row: usize, columns: Range<usize>) {
+        if let Some(residual) = self.residual {
+            let start = residual.as_ptr().wrapping_add(row * self.scale.len() + columns.start);
+            super::memory::prefetch_run(start, columns.len());
+        }
+    }
+}
+
+fn doubles(vector: Option<&Tensor>, otherwise: f64, len: usize) -> Result<Vec<f64>> {
+    vector.map_or_else(|| Ok(vec![otherwise; len]), |vector| vector.to_dtype(DType::F64)?.to_vec1())
+}
+
+fn reals<R: Real>(values: impl IntoIterator<Item = f64>) -> Vec<R> {
+    values.into_iter().map(R::from_f64).collect()
+}
+
+fn inverse_deviations(norm: &Norm) -> Result<Vec<f64>> {
+    Ok(doubles(Some(&norm.variance), 0.0, 0)?.iter().map(|variance| 1.0 / (variance + norm.eps).sqrt()).collect())
+}
+
+/// The norm's weight over the standard deviation.
+fn gains(norm: &Norm) -> Result<Vec<f64>> {
+    let weights = doubles(norm.weight.as_ref(), 1.0, norm.mean.elem_count())?;
+    Ok(inverse_deviations(norm)?.iter().zip(weights).map(|(inverse, weight)| inverse * weight).collect())
+}
+
+pub(crate) fn apply(x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
+    let (rows, width) = x.dims2()?;
+    with_float!(x.dtype(), T => Folded::<T>::with(epilogue, &vec![1.0; width], |folded| {
+        let (source, out, size) = (&*read::<T>(x)?, Scattered::new(rows * width)?, tasks::task_rows(width));
+        tasks::for_each(rows.div_ceil(size), |task| vectorized(#[inline(always)] || {
+            for row in tasks::part(task, size, rows) {
+                // SAFETY: each row belongs to one task.
+                folded.store(row, 0..width, &source[row * width..], unsafe { out.part(row * width, width) });
+            }
+        }));
+        // SAFETY: the tasks stored every row.
+        tensor(unsafe { out.finish() }, (rows, width))
+    }))
+}
+
+/// `len` sums to which `add` contributes once per row, in pieces whose size the number of threads does not affect.
+#[inline(always)]
+pub(crate) fn sum_over_rows(rows: usize, width: usize, len: usize, add: impl Fn(usize, &mut [f64]) + Sync) -> Vec<f64> {
+    let size = tasks::task_rows(width).max(rows.div_ceil(256));
+    let pieces = tasks::map(if width == 0 { 0 } else { rows.div_ceil(size) }, |piece| {
+        let mut sums = vec![0.0; len];
+        vectorized(
+            #[inline(always)]
+            || tasks::part(piece, size, rows).for_each(|row| add(row, &mut sums)),
+        );
+        sums
+    });
+    let mut sums = vec![0.0; len];
+    pieces.iter().for_each(|piece| sums.iter_mut().zip(piece).for_each(|(sum, part)| *sum += part));
+    sums
+}
+
+/// An [`Upstream`] as slices. Without a rectifier the gradient stands in for its output, at a slope of 1.
+struct Gradient<'a, T: Float> {
+    values: Elements<'a, T>,
+    outputs: Elements<'a, T>,
+    slope: T::Wide,
+}
+
+impl<'a, T: Float> Gradient<'a, T> {
+    fn read(upstream: &'a Upstream) -> Result<Self> {
+        let (output, slope) = upstream.rectifier.as_ref().map_or((&upstream.gradient, 1.0), |(y, slope)| (y, *slope));
+        Ok(Self { values: read(&upstream.gradient)?, outputs: read(output)?, slope: WithDType::from_f64(slope) })
+    }
+
+    /// Row `row` of the gradient before the rectifier.
+    #[inline(always)]
+    fn row(&self, row: usize, width: usize) -> impl Fn(usize) -> T::Wide {
+        let (values, outputs) = (&self.values[row * width..][..width], &self.outputs[row * width..][..width]);
+        let slope = self.slope;
+        move |at| leak(outputs[at].widen() > Default::default(), values[at].widen(), slope)
+    }
+}
+
+pub(crate) fn gradient_sums(upstream: &Upstream, x: &Tensor) -> Result<Tensor> {
+    let (rows, width) = x.dims2()?;
+    with_float!(x.dtype(), T => {
+        let (gradient, x) = (Gradient::<T>::read(upstream)?, &*read::<T>(x)?);
+        let sums = sum_over_rows(rows, width, 2 * width, #[inline(always)] |row, sums| {
+            let (plain, products) = sums.split_at_mut(width);
+            let (gradient, x, products) = (gradient.row(row, width), &x[row * width..][..width], &mut products[..width]);
+            for at in 0..width {
+                let value = gradient(at).to_f64();
+                plain[at] += value;
+                products[at] += value * Float::widen(x[at]).to_f64();
+            }
+        });
+        tensor(sums, (2, width))
+    })
+}
+
+pub(crate) fn statistics(moments: &Tensor, count: usize, dtype: DType) -> Result<(Tensor, Tensor)> {
+    let (width, moments) = (moments.dim(1)?, read::<f64>(moments)?);
+    let mean: Vec<_> = moments[..width].iter().map(|sum| sum / count as f64).collect();
+    let variance = moments[width..].iter().zip(&mean).map(|(squares, mean)| squares / count as f64 - mean * mean);
+    let variance = variance.map(|variance| if variance < 0.0 { 0.0 } else { variance }).collect();
+    Ok((tensor(mean, width)?.to_dtype(dtype)?, tensor::<f64>(variance, width)?.to_dtype(dtype)?))
+}
+
+pub(crate) fn blend(running: &Tensor, keep: f64, batch: &Tensor, gain: f64) -> Result<()> {
+    let batch = batch.flatten_all()?.to_dtype(DType::F64)?.to_vec1::<f64>()?;
+    with_number!(running.dtype(), T => modify::<T>(running, |running| {
+        for (running, batch) in running.iter_mut().zip(batch) {
+            *running = WithDType::from_f64(keep * WithDType::to_f64(*running) + gain * batch);
+        }
+        Ok(())
+    }))
+}
+
+/// Per channel, the sum of the gradient times the normalised input, and the sum of the gradient.
+fn normalized_sums(sums: &Tensor, norm: &Norm) -> Result<(Vec<f64>, Vec<f64>)> {
+    let (mean, inverse) = (doubles(Some(&norm.mean), 0.0, 0)?, inverse_deviations(norm)?);
+    let sums = read::<f64>(sums)?;
+    let (plain, products) = sums.split_at(mean.len());
+    Ok(((0..mean.len()).map(|at| (products[at] - mean[at] * plain[at]) * inverse[at]).collect(), plain.to_vec()))
+}
+
+pub(crate) fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor)> {
+    let (weight, bias) = normalized_sums(sums, norm)?;
+    let like_norm = |values| tensor(values, norm.mean.shape())?.to_dtype(norm.mean.dtype());
+    Ok((like_norm(weight)?, like_norm(bias)?))
+}
+
+pub(crate) fn input_gradient(
+    upstream: &Upstream,
+    x: &Tensor,
+    norm: &Norm,
+    sums: Option<&Tensor>,
+    count: usize,
+) -> Result<Tensor> {
+    let (rows, width) = x.dims2()?;
+    let (along, level) = match sums {
+        Some(sums) => normalized_sums(sums, norm)?,
+        None => (vec![0.0; width], vec![0.0; width]),
+    };
+    with_float!(x.dtype(), T => {
+        let (gradient, x) = (Gradient::<T>::read(upstream)?, &*read::<T>(x)?);
+        let (mean, gain) = (&*read::<<T as Float>::Wide>(&norm.mean)?, reals::<<T as Float>::Wide>(gains(norm)?));
+        let level = reals::<<T as Float>::Wide>(level.iter().map(|sum| sum / count as f64));
+        let tilt = along.iter().zip(inverse_deviations(norm)?).map(|(sum, inverse)| sum * inverse / count as f64);
+        let tilt = reals::<<T as Float>::Wide>(tilt);
+        let out = fill_rows(rows, width, #[inline(always)] |row, out: &mut [T]| {
+            let (gradient, x, out) = (gradient.row(row, width), &x[row * width..][..width], &mut out[..width]);
+            let (mean, gain, level, tilt) = (&mean[..width], &gain[..width], &level[..width], &tilt[..width]);
+            for at in 0..width {
+                let explained = level[at] + (Float::widen(x[at]) - mean[at]) * tilt[at];
+                out[at] = Float::narrow((gradient(at) - explained) * gain[at]);
+            }
+        })?;
+        tensor(out, (rows, width))
+    })
+}

@@ -1,0 +1,30 @@
+// types: f32 f64 i64
+// Arithmetic on one value per channel, and the last step of a split sum.
+
+KERNEL(sum_partials)(const T *partials, u64 count, u64 len, T *out) {
+  u64 at = thread_index();
+  if (at >= len) return;
+  T sum = 0;
+#pragma unroll 8
+  for (u64 part = 0; part < count; part++) sum += partials[part * len + at];
+  out[at] = sum;
+}
+
+KERNEL(statistics)(const f64 *moments, u64 width, f64 count, T *means, T *variances) {
+  u64 at = thread_index();
+  if (at >= width) return;
+  f64 mean = moments[at] / count, variance = moments[width + at] / count - mean * mean;
+  means[at] = mean;
+  variances[at] = variance < 0 ? 0 : variance;
+}
+
+KERNEL(blend)(T *running, f64 keep, const T *batch, f64 gain, u64 len) {
+  if (u64 at = thread_index(); at < len) running[at] = keep * running[at] + gain * batch[at];
+}
+
+KERNEL(parameter_gradients)(const f64 *sums, const T *means, const T *variances, f64 eps, u64 width, T *weight, T *bias) {
+  u64 at = thread_index();
+  if (at >= width) return;
+  weight[at] = (sums[width + at] - means[at] * sums[at]) / sqrt(variances[at] + eps);
+  bias[at] = sums[at];
+}

@@ -1,0 +1,79 @@
+//! Moving rows and columns about, for tensors of any type.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use crate::check;
+
+/// `tensor` in row-major order and outside the graph. Copies only if it must.
+pub fn packed(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.is_contiguous() { Ok(tensor.detach()) } else { copy(tensor) }
+}
+
+/// A row-major copy. Unlike candle's, it also takes `i32` on a GPU.
+pub fn copy(tensor: &Tensor) -> Result<Tensor> {
+    on_device!(tensor.device(), rows::copy(&tensor.detach()))
+}
+
+/// `tensor` in row-major order as `dtype`. Copies only if it must.
+pub fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    let tensor = packed(tensor)?;
+    if tensor.dtype() == dtype { Ok(tensor) } else { on_device!(tensor.device(), rows::cast(&tensor, dtype)) }
+}
+
+/// `out[i] = x[index[i]]` along the first axis, or zeros where `x` has no such row.
+pub fn gather(x: &Tensor, index: &Tensor) -> Result<Tensor> {
+    let rows = check::index("gather", index, x.device())?;
+    let mut shape = x.dims().to_vec();
+    let Some(first) = shape.first_mut() else { bail!("gather: a scalar has no rows") };
+    *first = rows;
+    on_device!(x.device(), rows::gather(&packed(x)?, &packed(index)?, &shape))
+}
+
+/// Puts matrices with equally many rows side by side.
+pub fn concat_columns(parts: &[&Tensor]) -> Result<Tensor> {
+    let Some(first) = parts.first() else { bail!("concatenate: there are no tensors") };
+    let (rows, _) = check::matrix("concatenate", "each tensor", first)?;
+    let mut columns = 0;
+    for part in parts {
+        let (_, width) = check::matrix("concatenate", "each tensor", part)?;
+        check::shape("concatenate", "each tensor", part, &[rows, width])?;
+        check::dtype("concatenate", "each tensor", part, first.dtype())?;
+        check::device("concatenate", "each tensor", part, first.device())?;
+        columns += width;
+    }
+    let parts = parts.iter().map(|part| packed(part)).collect::<Result<Vec<_>>>()?;
+    on_device!(first.device(), rows::concat_columns(&parts, rows, columns))
+}
+
+/// Puts matrices with equally many columns one below the other.
+pub fn concat_rows(parts: &[&Tensor]) -> Result<Tensor> {
+    let Some(first) = parts.first() else { bail!("concatenate: there are no tensors") };
+    let (_, columns) = check::matrix("concatenate", "each tensor", first)?;
+    let (mut rows, mut flat) = (0, Vec::new());
+    for part in parts {
+        let (height, _) = check::matrix("concatenate", "each tensor", part)?;
+        check::shape("concatenate", "each tensor", part, &[height, columns])?;
+        flat.push(packed(part)?.reshape((1, height * columns))?);
+        rows += height;
+    }
+    concat_columns(&flat.iter().collect::<Vec<_>>())?.reshape((rows, columns))
+}
+
+/// The positions, ascending, at which a `u8` vector is not zero.
+pub fn nonzero(mask: &Tensor) -> Result<Tensor> {
+    check::dtype("nonzero", "the mask", mask, DType::U8)?;
+    check::count("nonzero", "entries", &[mask.dims1()?])?;
+    on_device!(mask.device(), rows::nonzero(&packed(mask)?))
+}
+
+/// `0, step, 2 * step, ...` as a `u32` vector of `len` entries.
+pub fn sequence(len: usize, step: usize, device: &candle_core::Device) -> Result<Tensor> {
+    check::count("sequence", "entries", &[len.saturating_sub(1), step])?;
+    on_device!(device, rows::sequence(len, step, device))
+}
+
+/// The positions of a `u32` vector in ascending order of its values; equal values keep their order.
+pub fn argsort(keys: &Tensor) -> Result<Tensor> {
+    check::count("argsort", "keys", &[check::index("argsort", keys, keys.device())?])?;
+    on_device!(keys.device(), rows::argsort(&packed(keys)?))
+}

@@ -1,0 +1,39 @@
+//! Access to the memory behind a tensor.
+
+use std::cell::Cell;
+
+use candle_core::{CpuStorage, CudaStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
+
+/// Moves the memory out of a tensor that a kernel has just returned, so that an autograd node can own it uncopied.
+///
+/// No other handle to `tensor` may exist: it would be left with empty storage.
+pub fn take(tensor: Tensor) -> Result<Storage> {
+    if tensor.layout().contiguous_offsets() != Some((0, tensor.elem_count())) {
+        bail!("only a whole, contiguous tensor can give up its storage")
+    }
+    let taken = Take(Cell::new(None));
+    tensor.inplace_op1(&taken)?;
+    taken.0.into_inner().ok_or_else(|| crate::check::unsupported_device(tensor.device()))
+}
+
+struct Take(Cell<Option<Storage>>);
+
+impl InplaceOp1 for Take {
+    fn name(&self) -> &'static str {
+        "take"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
+        self.0.set(Some(Storage::Cpu(std::mem::replace(storage, CpuStorage::U8(Vec::new())))));
+        Ok(())
+    }
+
+    fn cuda_fwd(&self, _storage: &mut CudaStorage, _: &Layout) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        {
+            let empty = crate::cuda::launch::empty_storage(&_storage.device)?;
+            self.0.set(Some(Storage::Cuda(std::mem::replace(_storage, empty))));
+        }
+        Ok(())
+    }
+}
