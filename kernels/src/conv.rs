@@ -108,8 +108,10 @@ impl ConvPlan {
 
     /// `out[i] = epilogue(sum over k of x[input of i through k] @ weights[k])`.
     pub fn convolve(&self, x: &Tensor, weights: Weights, epilogue: &Epilogue) -> Result<Tensor> {
-        let tensor = packed(weights.tensor)?;
-        let weights = Weights { tensor: &tensor, ..weights };
+        // A transposed view is read as it is stored.
+        let turned = !weights.tensor.is_contiguous() && weights.tensor.stride().get(1) == Some(&1);
+        let tensor = packed(&if turned { weights.tensor.detach().transpose(1, 2)? } else { weights.tensor.clone() })?;
+        let weights = Weights { tensor: &tensor, transposed: weights.transposed != turned, ..weights };
         check::device("conv", "the kernel", &tensor, &self.device)?;
         if tensor.dtype() != x.dtype() && tensor.dtype() != check::wide(x.dtype()) {
             bail!("conv: {} features do not go with {} weights", x.dtype().as_str(), tensor.dtype().as_str())

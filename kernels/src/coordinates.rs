@@ -133,6 +133,12 @@ pub fn batch_indices(coordinates: &Tensor) -> Result<Tensor> {
         .and_then(|column| on_device!(column.device(), rows::truncate(&column.flatten_all()?)))
 }
 
+/// The first derived row that has no coordinates.
+pub fn first_marked(coordinates: &Tensor) -> Result<Option<usize>> {
+    let marked = rows::positions_of(&batch_indices(coordinates)?, |batch| batch.gt(i32::MAX as u32))?;
+    if marked.elem_count() == 0 { Ok(None) } else { Ok(Some(marked.get(0)?.to_scalar::<u32>()? as usize)) }
+}
+
 /// `floor(position / size) * stride` per axis, dividing in the positions' type. The batch index comes first.
 pub fn cells(op: &str, positions: &Tensor, size: &[f64], stride: &[i32]) -> Result<Tensor> {
     let positions = checked_positions(op, positions, stride)?;
@@ -140,9 +146,7 @@ pub fn cells(op: &str, positions: &Tensor, size: &[f64], stride: &[i32]) -> Resu
         bail!("{op}: there are {} voxel sizes for {} axes", size.len(), stride.len())
     }
     let cells = on_device!(positions.device(), coordinates::cells(&positions, size, stride))?;
-    let marked = rows::nonzero(&batch_indices(&cells)?.gt(i32::MAX as u32)?)?;
-    if marked.elem_count() > 0 {
-        let row = marked.get(0)?.to_scalar::<u32>()? as usize;
+    if let Some(row) = first_marked(&cells)? {
         let values = positions.get(row)?.to_dtype(DType::F64)?.to_vec1::<f64>()?;
         bail!(
             "{op}: row {row} is {values:?}; the batch index must be a whole number from 0, \

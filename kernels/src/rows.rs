@@ -1,6 +1,6 @@
 //! Moving rows and columns about, for tensors of any type.
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::check;
 
@@ -12,6 +12,15 @@ pub fn packed(tensor: &Tensor) -> Result<Tensor> {
 /// A row-major copy. Unlike candle's, it also takes `i32` on a GPU.
 pub fn copy(tensor: &Tensor) -> Result<Tensor> {
     on_device!(tensor.device(), rows::copy(&tensor.detach()))
+}
+
+/// `tensor` on `device`, in row-major order.
+pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    let tensor = packed(tensor)?;
+    match (tensor.device(), device) {
+        (from, to) if from.same_device(to) => Ok(tensor),
+        _ => tensor.to_device(&Device::Cpu)?.to_device(device),
+    }
 }
 
 /// `tensor` in row-major order as `dtype`. Copies only if it must.
@@ -66,8 +75,13 @@ pub fn nonzero(mask: &Tensor) -> Result<Tensor> {
     on_device!(mask.device(), rows::nonzero(&packed(mask)?))
 }
 
+/// The positions, ascending, at which a comparison of a vector holds. candle cannot compare no elements on a GPU.
+pub fn positions_of(values: &Tensor, compare: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    if values.elem_count() == 0 { Tensor::zeros(0, DType::U32, values.device()) } else { nonzero(&compare(values)?) }
+}
+
 /// `0, step, 2 * step, ...` as a `u32` vector of `len` entries.
-pub fn sequence(len: usize, step: usize, device: &candle_core::Device) -> Result<Tensor> {
+pub fn sequence(len: usize, step: usize, device: &Device) -> Result<Tensor> {
     check::count("sequence", "entries", &[len.saturating_sub(1), step])?;
     on_device!(device, rows::sequence(len, step, device))
 }

@@ -1,0 +1,141 @@
+//! Which input row feeds which output row through which offset.
+
+use std::sync::Arc;
+
+use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_minkowski_kernels::MISSING;
+use candle_minkowski_kernels::conv::ConvPlan;
+use candle_minkowski_kernels::lists::RowLists;
+
+use crate::row_map::RowMap;
+use crate::{Cached, CoordinateMap, CoordinateMapKey, CoordinateMapManager, Window, derive};
+
+/// The pairs of rows that a window connects between two maps. A clone shares them.
+#[derive(Clone)]
+pub struct KernelMap {
+    manager: CoordinateMapManager,
+    pairs: Arc<Pairs>,
+    /// Which of the two ends this map writes to.
+    output: usize,
+}
+
+/// The cache key of [`Pairs`]. Holding both maps there keeps their addresses from being reused.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Connection {
+    ends: [usize; 2],
+    offsets: Vec<i32>,
+}
+
+/// A row of end 1 meets the row of end 0 that lies at each offset from it. A convolution, its transpose and their
+/// gradients share these, each direction built on first use.
+pub(crate) struct Pairs {
+    /// `None` for rows that meet only themselves and need no coordinates.
+    ends: Option<[Arc<CoordinateMap>; 2]>,
+    rows: [usize; 2],
+    device: Device,
+    offsets: Vec<i32>,
+    volume: usize,
+    /// Reading the offsets backwards gives the other direction, so one plan serves both.
+    symmetric: bool,
+    towards: [Direction; 2],
+}
+
+#[derive(Default)]
+struct Direction {
+    plan: Cached<ConvPlan>,
+    table: Cached<Tensor>,
+    lists: Cached<Arc<RowMap>>,
+}
+
+impl KernelMap {
+    /// `output` reads `input` at offsets that scale with the input's tensor stride.
+    pub(crate) fn between(
+        manager: &CoordinateMapManager,
+        input: &CoordinateMapKey,
+        output: &CoordinateMapKey,
+        window: &Window,
+        device: &Device,
+    ) -> Result<Self> {
+        let ends = [derive::map(manager, input, device)?, derive::map(manager, output, device)?];
+        let offsets = window.offsets(input.tensor_stride())?;
+        let negated = |offset: &Vec<i32>| offset.iter().map(|value| -value).collect::<Vec<_>>();
+        let symmetric = input == output && offsets.iter().rev().map(negated).eq(offsets.iter().cloned());
+        let (volume, offsets) = (offsets.len(), offsets.concat());
+        if input.is_origin() != output.is_origin() {
+            bail!("kernel_map: a window cannot connect {input:?} to {output:?}; use global pooling or a broadcast")
+        }
+        let connection = Connection { ends: ends.each_ref().map(|map| Arc::as_ptr(map).addr()), offsets: offsets.clone() };
+        let younger = if input.family.serial > output.family.serial { input } else { output };
+        let new = || {
+            let (rows, device) = (ends.each_ref().map(|map| map.set().rows()), device.clone());
+            let ends = (!symmetric || volume > 1).then_some(ends);
+            Arc::new(Pairs { ends, rows, device, offsets, volume, symmetric, towards: Default::default() })
+        };
+        let pairs = younger.family.kernel_maps.lock().entry(connection).or_insert_with(new).clone();
+        Ok(Self { manager: manager.clone(), pairs, output: 1 })
+    }
+
+    /// Each of `rows` rows reads itself.
+    #[doc(hidden)]
+    pub fn identity(manager: &CoordinateMapManager, rows: usize, device: &Device) -> Self {
+        let (offsets, towards, device) = (Vec::new(), Default::default(), device.clone());
+        let pairs = Pairs { ends: None, rows: [rows; 2], device, offsets, volume: 1, symmetric: true, towards };
+        Self { manager: manager.clone(), pairs: Arc::new(pairs), output: 1 }
+    }
+
+    /// The same pairs with input and output exchanged: the map of the transposed op.
+    pub fn reversed(&self) -> Self {
+        Self { output: 1 - self.output, ..self.clone() }
+    }
+
+    /// `u32 [outputs, offsets]`: the input row that each output row reads through each offset, or `u32::MAX`.
+    pub fn table(&self) -> Result<&Tensor> {
+        self.direction().table.get(|| self.exact_plan()?.table())
+    }
+
+    /// The number of entries of the [`table`](Self::table) that name a row.
+    pub fn pair_count(&self) -> Result<usize> {
+        Ok(self.table()?.ne(MISSING)?.to_dtype(DType::U32)?.sum_all()?.to_scalar::<u32>()? as usize)
+    }
+
+    /// The plan for a convolution, and whether it takes the kernel's offsets from last to first.
+    #[doc(hidden)]
+    pub fn plan(&self) -> Result<(&ConvPlan, bool)> {
+        let mirrored = self.pairs.symmetric && self.output == 0;
+        Ok((self.plan_towards(if mirrored { 1 } else { self.output })?, mirrored && self.pairs.volume > 1))
+    }
+
+    /// The plan with its offsets in the kernel's order.
+    #[doc(hidden)]
+    pub fn exact_plan(&self) -> Result<&ConvPlan> {
+        self.plan_towards(self.output)
+    }
+
+    /// The inputs of each output, for pooling.
+    #[doc(hidden)]
+    pub fn lists(&self) -> Result<&Arc<RowMap>> {
+        self.direction().lists.get(|| RowLists::from_table(self.table()?, self.pairs.rows[1 - self.output]).map(RowMap::new))
+    }
+
+    fn direction(&self) -> &Direction {
+        &self.pairs.towards[self.output]
+    }
+
+    fn plan_towards(&self, end: usize) -> Result<&ConvPlan> {
+        let Pairs { ends, rows, device, offsets, volume, towards, .. } = &*self.pairs;
+        towards[end].plan.get(|| {
+            let Some(ends) = ends else { return ConvPlan::identity(rows[end], device) };
+            let (from, to) = (&ends[1 - end], &ends[end]);
+            let offsets: Vec<_> = offsets.iter().map(|&offset| if end == 1 { offset } else { -offset }).collect();
+            let name = || format!("map: {volume} offsets from {:?} to {:?}", from.tensor_stride(), to.tensor_stride());
+            self.manager.timed(name, device, || ConvPlan::between(from.set(), to.set(), &offsets))
+        })
+    }
+}
+
+impl std::fmt::Debug for KernelMap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Pairs { rows, volume, .. } = &*self.pairs;
+        write!(f, "KernelMap({} to {} rows, {volume} offsets)", rows[1 - self.output], rows[self.output])
+    }
+}

@@ -1,0 +1,63 @@
+//! One coordinate map on one device.
+
+use std::sync::Arc;
+
+use candle_core::{Device, Result};
+use candle_minkowski_kernels::coordinates::{self, CoordinateSet};
+use candle_minkowski_kernels::rows;
+
+use crate::Cached;
+use crate::axes::{Axes, signed};
+use crate::row_map::Assignment;
+
+/// Distinct coordinates in a fixed order, with a hash table over them.
+pub struct CoordinateMap {
+    set: CoordinateSet,
+    stride: Axes<usize>,
+    items: Cached<Arc<Assignment>>,
+}
+
+impl CoordinateMap {
+    pub(crate) fn new(set: CoordinateSet) -> Arc<Self> {
+        let stride = set.stride().iter().map(|&step| step as usize).collect();
+        Arc::new(Self { set, stride, items: Cached::default() })
+    }
+
+    /// The coordinates and their table.
+    pub fn set(&self) -> &CoordinateSet {
+        &self.set
+    }
+
+    pub(crate) fn tensor_stride(&self) -> &[usize] {
+        &self.stride
+    }
+
+    pub(crate) fn is_on(&self, device: &Device) -> bool {
+        self.set.device().same_device(device)
+    }
+
+    pub(crate) fn copy_to(&self, device: &Device) -> Result<Arc<Self>> {
+        let coordinates = rows::transfer(self.set.coordinates(), device)?;
+        Ok(Self::new(CoordinateSet::new("to_device", &coordinates, self.set.stride())?.0))
+    }
+
+    /// The map at a coarser tensor stride, in order of first occurrence; at stride 0, in order of batch index.
+    pub(crate) fn coarsened(&self, stride: &[usize]) -> Result<Arc<Self>> {
+        let steps = signed(stride);
+        let distinct = |coordinates| CoordinateSet::from_derived("stride", &coordinates, &steps).map(|(set, _)| set);
+        let set = distinct(coordinates::round_down(self.set.coordinates(), &steps)?)?;
+        if !stride.contains(&0) {
+            return Ok(Self::new(set));
+        }
+        let order = rows::argsort(&coordinates::batch_indices(set.coordinates())?)?;
+        distinct(rows::gather(set.coordinates(), &order)?).map(Self::new)
+    }
+
+    /// Each row's batch item, as a row of `origin`, which is this map's own origin map.
+    pub(crate) fn items(&self, origin: &Self) -> Result<&Arc<Assignment>> {
+        self.items.get(|| {
+            let items = origin.set.find(&coordinates::round_down(self.set.coordinates(), origin.set.stride())?)?;
+            Ok(Assignment::new(items, origin.set.rows()))
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! The ops of a sparse tensor, one kind per file. Arguments are checked here, once for all devices.
+
+mod arithmetic;
+pub(crate) mod batch;
+pub(crate) mod broadcast;
+mod conv;
+pub(crate) mod dense;
+mod group_norm;
+pub(crate) mod interpolate;
+pub(crate) mod pool;
+mod prune;
+pub(crate) mod quantize;
+pub(crate) mod rows;

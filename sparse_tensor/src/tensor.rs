@@ -1,0 +1,162 @@
+//! The sparse tensor.
+
+use std::fmt;
+use std::sync::Arc;
+
+use candle_core::{Device, Result, Tensor};
+use candle_minkowski_coordinate_map::row_map::Assignment;
+use candle_minkowski_coordinate_map::{CoordinateMap, CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, derive};
+use candle_minkowski_kernels::check;
+
+use crate::features::{check_features, sealed::Sealed};
+use crate::ops::rows;
+use crate::{Features, Pooling};
+
+/// Features on the rows of a coordinate map. A clone shares both.
+///
+/// Coordinates are `i32 [rows, 1 + dimension]` with the batch index first, and multiples of the tensor stride.
+/// [`Features`] has the methods that look at the features alone.
+///
+/// ```
+/// # use candle_core::{Device, Tensor};
+/// # use candle_minkowski_coordinate_map::{Target, Window};
+/// # use candle_minkowski_sparse_tensor::{Features, Filter, SparseTensor};
+/// let coordinates = Tensor::new(&[[0, 7], [0, 8], [0, 20]], &Device::Cpu)?;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [2.], [3.]], &Device::Cpu)?, &coordinates)?;
+///
+/// // 100 times the left neighbour, 10 times the voxel itself, and the right neighbour.
+/// let filter = Filter::new(Tensor::new(&[[[100f32]], [[10.]], [[1.]]], &Device::Cpu)?, None)?;
+/// let y = x.conv(&filter, &Window::cube([3]), &Target::Natural)?;
+/// assert_eq!(y.features().to_vec2::<f32>()?, [[12.], [120.], [30.]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct SparseTensor {
+    features: Tensor,
+    key: CoordinateMapKey,
+    manager: CoordinateMapManager,
+}
+
+/// How the rows that fall into one voxel become its features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// The first of them.
+    First,
+    /// Their mean.
+    Average,
+    /// Their sum.
+    Sum,
+    /// Their maximum, per channel.
+    Max,
+}
+
+impl Reduction {
+    pub(crate) fn apply(self, features: &Tensor, unique: &Tensor, voxels: &Arc<Assignment>) -> Result<Tensor> {
+        let pooling = match self {
+            _ if voxels.groups() == features.dim(0)? => return Ok(features.clone()),
+            Self::First => return rows::select(features, unique),
+            Self::Average => Pooling::Average,
+            Self::Sum => Pooling::Sum,
+            Self::Max => Pooling::Max,
+        };
+        rows::reduce(features, voxels.members()?, pooling)
+    }
+}
+
+impl SparseTensor {
+    /// A tensor at tensor stride 1 with a manager of its own. Rows keep their order; of equal coordinates, the first stays.
+    pub fn new(features: Tensor, coordinates: &Tensor) -> Result<Self> {
+        let (_, columns) = check::matrix("SparseTensor", "the coordinates", coordinates)?;
+        let manager = CoordinateMapManager::new(columns.saturating_sub(1))?;
+        Self::insert(features, coordinates, &manager, &MapConfig::default(), Reduction::First)
+    }
+
+    /// A tensor on a new map of `manager`, with equal coordinates merged by `duplicates`.
+    pub fn insert(
+        features: Tensor,
+        coordinates: &Tensor,
+        manager: &CoordinateMapManager,
+        config: &MapConfig,
+        duplicates: Reduction,
+    ) -> Result<Self> {
+        check_features("SparseTensor", &features, check::matrix("SparseTensor", "the coordinates", coordinates)?.0)?;
+        check::device("SparseTensor", "the coordinates", coordinates, features.device())?;
+        let Insertion { key, unique, inverse, .. } = manager.insert(coordinates, config)?;
+        let features = duplicates.apply(&features, &unique, &Assignment::new(inverse, unique.elem_count()))?;
+        Ok(Self { features, key, manager: manager.clone() })
+    }
+
+    /// A tensor on a map that `manager` already has, with one row of `features` per row of the map.
+    pub fn on_map(features: Tensor, key: &CoordinateMapKey, manager: &CoordinateMapManager) -> Result<Self> {
+        check_features("SparseTensor", &features, derive::map(manager, key, features.device())?.set().rows())?;
+        Ok(Self { features, key: key.clone(), manager: manager.clone() })
+    }
+
+    /// The key of the coordinate map.
+    pub fn key(&self) -> &CoordinateMapKey {
+        &self.key
+    }
+
+    /// The coordinates, row for row with the features and on their device.
+    pub fn coordinates(&self) -> Result<Tensor> {
+        Ok(self.map()?.set().coordinates().clone())
+    }
+
+    /// The number that every coordinate is a multiple of, per axis; 0 after global pooling.
+    pub fn tensor_stride(&self) -> &[usize] {
+        self.key.tensor_stride()
+    }
+
+    /// The number of spatial axes.
+    pub fn dimension(&self) -> usize {
+        self.manager.dimension()
+    }
+
+    /// The device of the features.
+    pub fn device(&self) -> &Device {
+        self.features.device()
+    }
+
+    /// The tensor on another device, with the same key and manager. Its maps are rebuilt there as ops need them.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        Ok(self.replace(rows::transfer(&self.features, device)?))
+    }
+
+    pub(crate) fn map(&self) -> Result<Arc<CoordinateMap>> {
+        derive::map(&self.manager, &self.key, self.device())
+    }
+
+    /// Each row's batch item.
+    pub(crate) fn items(&self) -> Result<Arc<Assignment>> {
+        derive::items(&self.manager, &self.key, self.device())
+    }
+
+    /// The result of an op, with the features that `compute` gives, entered in the profile as `op`.
+    pub(crate) fn derived(&self, op: &str, key: CoordinateMapKey, compute: impl FnOnce() -> Result<Tensor>) -> Result<Self> {
+        let features = self.manager.timed(|| op.into(), self.device(), compute)?;
+        Ok(Self { features, key, manager: self.manager.clone() })
+    }
+}
+
+impl Sealed for SparseTensor {
+    fn replace(&self, features: Tensor) -> Self {
+        Self { features, key: self.key.clone(), manager: self.manager.clone() }
+    }
+}
+
+impl Features for SparseTensor {
+    fn features(&self) -> &Tensor {
+        &self.features
+    }
+
+    fn manager(&self) -> &CoordinateMapManager {
+        &self.manager
+    }
+}
+
+impl fmt::Debug for SparseTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SparseTensor({:?}, {}, {:?})", self.features.dims(), self.features.dtype().as_str(), self.key)
+    }
+}
