@@ -1,1 +1,25 @@
-//! Sparse networks on candle.
+//! Sparse convolutional networks on [candle](candle_core), for the CPU and CUDA, with the same bits on every run.
+//!
+//! A [`SparseTensor`] is a matrix of features on the rows of a coordinate map, which a [`CoordinateMapManager`] owns.
+//! A [`TensorField`] holds features on points and goes to voxels and back. Every op is a candle op, so
+//! `loss.backward()` reaches through all of them. [`nn`] has the layers, models, losses and optimizers.
+
+pub use candle_core;
+pub use candle_minkowski_coordinate_map::{
+    AllReduce, AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Profile,
+    ProfileEntry, Target, Window,
+};
+pub use candle_minkowski_nn as nn;
+pub use candle_minkowski_sparse_tensor::{
+    Broadcast, Features, Filter, FromDenseConfig, MissingCorners, Pooling, Precision, Quantized, Reduction, Sample,
+    SparseTensor, TensorField, ToDenseConfig, collate, sparse_quantize,
+};
+pub use candle_nn;
+
+/// The traits whose methods nearly every program calls.
+pub mod prelude {
+    pub use candle_nn::Optimizer;
+
+    pub use crate::Features;
+    pub use crate::nn::SparseModule;
+}

@@ -51,7 +51,11 @@ pub fn map(manager: &CoordinateMapManager, key: &CoordinateMapKey, device: &Devi
         let found = nearest(&key.family.maps.lock());
         let built = match found {
             Some(map) if map.tensor_stride() == key.tensor_stride() => return Ok(map),
-            Some(finer) => manager.timed(|| format!("map: stride to {:?}", key.tensor_stride()), device, || finer.coarsened(&key.stride))?,
+            Some(finer) => manager.timed(
+                || format!("map: stride to {:?}", key.tensor_stride()),
+                device,
+                || finer.coarsened(&key.stride),
+            )?,
             None => key.family.root.copy_to(device)?,
         };
         let mut maps = key.family.maps.lock();
@@ -116,7 +120,10 @@ fn transposed_output(
 ) -> Result<CoordinateMapKey> {
     let factors = window.strides()?;
     if !divides(&factors, &input.stride) {
-        bail!("a transposed op of stride {factors:?} needs a multiple of that as its tensor stride, not {:?}", input.tensor_stride())
+        bail!(
+            "a transposed op of stride {factors:?} needs a multiple of that as its tensor stride, not {:?}",
+            input.tensor_stride()
+        )
     }
     let finer: Axes<usize> = input.stride.iter().zip(factors).map(|(own, factor)| own / factor).collect();
     let found = match target {
@@ -153,12 +160,20 @@ fn given(manager: &CoordinateMapManager, key: &CoordinateMapKey) -> Result<Coord
     manager.check_key("target", key).map(|()| key.clone())
 }
 
-fn expanded(manager: &CoordinateMapManager, input: &CoordinateMapKey, how: Expansion, device: &Device) -> Result<CoordinateMapKey> {
+fn expanded(
+    manager: &CoordinateMapManager,
+    input: &CoordinateMapKey,
+    how: Expansion,
+    device: &Device,
+) -> Result<CoordinateMapKey> {
     if let Some(family) = input.family.expansions.lock().get(&how).and_then(Weak::upgrade) {
         return Ok(family.root_key());
     }
     let (from, steps) = (map(manager, input, device)?, signed(&how.to));
-    let ends: Option<Vec<_>> = how.shape.as_ref().map(|shape| shape.iter().zip(&how.to).map(|(&cells, &step)| cells as i64 * step as i64).collect());
+    let ends: Option<Vec<_>> = how
+        .shape
+        .as_ref()
+        .map(|shape| shape.iter().zip(&how.to).map(|(&cells, &step)| cells as i64 * step as i64).collect());
     let build = || {
         let candidates = coordinates::displace(from.set().coordinates(), &how.offsets, &steps, ends.as_deref())?;
         CoordinateSet::from_derived("expand", &candidates, &steps)
@@ -199,6 +214,7 @@ pub fn union(
     if set.rows() == maps[0].set().rows() {
         return Ok((first.clone(), assignment));
     }
-    let shape = first.spatial_shape().filter(|shape| others.iter().all(|key| key.spatial_shape().as_ref() == Some(shape)));
+    let shape =
+        first.spatial_shape().filter(|shape| others.iter().all(|key| key.spatial_shape().as_ref() == Some(shape)));
     Ok((manager.family(None, set, Some(first), shape).root_key(), assignment))
 }

@@ -64,7 +64,8 @@ impl KernelMap {
         if input.is_origin() != output.is_origin() {
             bail!("kernel_map: a window cannot connect {input:?} to {output:?}; use global pooling or a broadcast")
         }
-        let connection = Connection { ends: ends.each_ref().map(|map| Arc::as_ptr(map).addr()), offsets: offsets.clone() };
+        let connection =
+            Connection { ends: ends.each_ref().map(|map| Arc::as_ptr(map).addr()), offsets: offsets.clone() };
         let younger = if input.family.serial > output.family.serial { input } else { output };
         let new = || {
             let (rows, device) = (ends.each_ref().map(|map| map.set().rows()), device.clone());
@@ -114,7 +115,9 @@ impl KernelMap {
     /// The inputs of each output, for pooling.
     #[doc(hidden)]
     pub fn lists(&self) -> Result<&Arc<RowMap>> {
-        self.direction().lists.get(|| RowLists::from_table(self.table()?, self.pairs.rows[1 - self.output]).map(RowMap::new))
+        self.direction()
+            .lists
+            .get(|| RowLists::from_table(self.table()?, self.pairs.rows[1 - self.output]).map(RowMap::new))
     }
 
     fn direction(&self) -> &Direction {

@@ -113,7 +113,8 @@ impl CoordinateMapManager {
         if stride.contains(&0) && stride.iter().any(|&step| step > 0) {
             bail!("insert: the tensor stride {stride:?} must be 0 on all axes or on none")
         }
-        let shape = config.spatial_shape.as_ref().map(|shape| shape.resolve("spatial shape", stride.len(), 1)).transpose()?;
+        let shape =
+            config.spatial_shape.as_ref().map(|shape| shape.resolve("spatial shape", stride.len(), 1)).transpose()?;
         let build = || CoordinateSet::new("insert", coordinates, &signed(&stride));
         let (set, Merged { first, inverse }) = self.timed(|| "map: insert".into(), coordinates.device(), build)?;
         if let Some(shape) = &shape {
@@ -169,7 +170,12 @@ impl CoordinateMapManager {
     }
 
     /// Builds, or finds in the cache, the pairs in which `output` reads `input` through `window`.
-    pub fn kernel_map(&self, input: &CoordinateMapKey, output: &CoordinateMapKey, window: &Window) -> Result<KernelMap> {
+    pub fn kernel_map(
+        &self,
+        input: &CoordinateMapKey,
+        output: &CoordinateMapKey,
+        window: &Window,
+    ) -> Result<KernelMap> {
         let map = KernelMap::between(self, input, output, window, input.home())?;
         map.plan()?;
         Ok(map)
@@ -198,7 +204,12 @@ impl CoordinateMapManager {
     }
 
     /// Runs `work`, which computes on `device`, and enters it under `name` if a profile is being recorded.
-    pub fn timed<R>(&self, name: impl FnOnce() -> String, device: &Device, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub fn timed<R>(
+        &self,
+        name: impl FnOnce() -> String,
+        device: &Device,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
         let Some(before) = self.0.profile.lock().as_ref().map(Profile::total) else { return work() };
         device.synchronize()?;
         let (start, result) = (Instant::now(), work()?);
@@ -256,6 +267,9 @@ fn check_within(set: &CoordinateSet, shape: &[usize]) -> Result<()> {
 impl fmt::Debug for CoordinateMapManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let inserted: Vec<_> = self.inserted().iter().map(Family::root_key).collect();
-        f.debug_struct("CoordinateMapManager").field("dimension", &self.dimension()).field("inserted", &inserted).finish()
+        f.debug_struct("CoordinateMapManager")
+            .field("dimension", &self.dimension())
+            .field("inserted", &inserted)
+            .finish()
     }
 }

@@ -119,11 +119,15 @@ impl Window {
         let (mut offsets, dimension) = (self.positions()?, self.dimension());
         let tensor_stride = tensor_stride.into().resolve("tensor stride", dimension, 0)?;
         let dilation = self.dilation.resolve("dilation", dimension, 1)?;
-        let padding = self.padding.as_ref().map_or(Ok(vec![0; dimension]), |padding| padding.resolve("padding", dimension, 0))?;
+        let padding =
+            self.padding.as_ref().map_or(Ok(vec![0; dimension]), |padding| padding.resolve("padding", dimension, 0))?;
         for (axis, position) in offsets.iter_mut().flat_map(|offset| offset.iter_mut().enumerate()) {
-            let offset = (i128::from(*position) * dilation[axis] as i128 - padding[axis] as i128) * tensor_stride[axis] as i128;
+            let offset =
+                (i128::from(*position) * dilation[axis] as i128 - padding[axis] as i128) * tensor_stride[axis] as i128;
             if offset.abs() > i32::MAX.into() {
-                bail!("at dilation {dilation:?} and tensor stride {tensor_stride:?}, a kernel offset leaves the range of i32")
+                bail!(
+                    "at dilation {dilation:?} and tensor stride {tensor_stride:?}, a kernel offset leaves the range of i32"
+                )
             }
             *position = offset as i32;
         }
@@ -136,6 +140,24 @@ impl Window {
         let strides = self.strides()?;
         let is_cell = self.padding.is_none() && self.cube_sizes() == Some(&strides);
         Ok(if is_cell { self.clone().dilation(1).padding(0) } else { self.clone() })
+    }
+
+    /// Without any padding that was set, so that odd sizes are centred.
+    #[doc(hidden)]
+    pub fn centred(self) -> Self {
+        Self { padding: None, ..self }
+    }
+
+    /// With a padding of 0 unless one was set.
+    #[doc(hidden)]
+    pub fn padded_by_default(self) -> Self {
+        if self.padding.is_some() { self } else { self.padding(0) }
+    }
+
+    /// Whether MinkowskiEngine and spconv store the kernel as a plain matrix: one offset, at stride 1.
+    #[doc(hidden)]
+    pub fn is_pointwise(&self) -> Result<bool> {
+        Ok(self.volume()? == 1 && self.strides()?.iter().all(|&stride| stride == 1))
     }
 
     /// The shape of the output of a dense convolution with this window.
@@ -185,7 +207,9 @@ impl Window {
                     let spread = |from| arm(size).1.chain(arm(size).0).map(move |to| moved(from, axis, to));
                     match extent {
                         AxisExtent::Cube(_) => positions.extend(positions.iter().flat_map(spread).collect::<Vec<_>>()),
-                        AxisExtent::Cross(_) => arms.extend(arm(size).1.chain(arm(size).0).map(|to| moved(&centre, axis, to))),
+                        AxisExtent::Cross(_) => {
+                            arms.extend(arm(size).1.chain(arm(size).0).map(|to| moved(&centre, axis, to)))
+                        }
                     }
                 }
                 positions.append(&mut arms);
@@ -208,7 +232,9 @@ impl Window {
             Region::Hybrid(axes) => axes.clone(),
             Region::Custom(positions) => {
                 let mut seen = HashSet::new();
-                if let Some(wrong) = positions.iter().find(|&position| position.len() != dimension || !seen.insert(position)) {
+                if let Some(wrong) =
+                    positions.iter().find(|&position| position.len() != dimension || !seen.insert(position))
+                {
                     bail!("the window's position {wrong:?} is repeated, or does not have {dimension} axes")
                 }
                 vec![AxisExtent::Cube(positions.len())]

@@ -1,1 +1,35 @@
-//! Layers, models, losses and optimizers of candle-minkowski.
+//! Layers, models, losses, optimizers and weight files for sparse networks.
+//!
+//! Layers take a [`VarBuilder`](candle_nn::VarBuilder) and use MinkowskiEngine's parameter names and shapes.
+//! [`Parameters`] makes a seeded one for training, and [`Weights`] a strict one from a file.
+
+mod layers;
+mod models;
+mod module;
+mod optim;
+mod parameters;
+mod schedule;
+mod weights;
+
+pub mod spconv;
+
+pub use layers::activation::{Activation, Apply, Dropout};
+pub use layers::batch_norm::{BatchNorm, BatchNormConfig};
+pub use layers::conv::{ChannelwiseConv, Conv, ConvConfig};
+pub use layers::group_norm::GroupNorm;
+pub use layers::linear::Linear;
+pub use layers::normed::{ConvNorm, LinearNorm};
+pub use layers::pool::Pool;
+pub use models::block::{BlockConfig, BlockKind, ResidualBlock, SqueezeExcite};
+pub use models::minkunet::{MinkUNet, MinkUNetConfig};
+pub use models::resnet::{ResNet, ResNetConfig};
+pub use module::{Sequential, SparseModule};
+pub use optim::{AdamW, AdamWConfig, Sgd, SgdConfig};
+pub use parameters::Parameters;
+pub use schedule::Schedule;
+pub use weights::Weights;
+
+/// Losses for classifying rows.
+pub mod loss {
+    pub use candle_minkowski_sparse_tensor::loss::{LossConfig, cross_entropy, soft_iou};
+}

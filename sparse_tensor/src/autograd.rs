@@ -53,7 +53,13 @@ pub(crate) fn attach(
     let op = Arc::new(Op { name, inputs: detached, wanted, backward: Box::new(backward), waiting: Mutex::default() });
     let node = |index: usize, value: Tensor, rest: Option<Tensor>| {
         let shape = value.shape().clone();
-        let node = Node { op: op.clone(), index, leads: index == first, value: Mutex::new(Some(storage::take(value)?)), shape };
+        let node = Node {
+            op: op.clone(),
+            index,
+            leads: index == first,
+            value: Mutex::new(Some(storage::take(value)?)),
+            shape,
+        };
         match rest {
             Some(rest) => inputs[index].apply_op2(&rest, node),
             None => inputs[index].apply_op1(node),
@@ -153,7 +159,13 @@ impl CustomOp2 for Node {
         self.on_cuda()
     }
 
-    fn bwd(&self, _: &Tensor, rest: &Tensor, output: &Tensor, gradient: &Tensor) -> Result<(Option<Tensor>, Option<Tensor>)> {
+    fn bwd(
+        &self,
+        _: &Tensor,
+        rest: &Tensor,
+        output: &Tensor,
+        gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>)> {
         Ok((self.input_gradient(output, gradient)?, Some(rest.detach())))
     }
 }

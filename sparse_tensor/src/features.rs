@@ -71,7 +71,9 @@ pub trait Features: Sized + Clone + sealed::Sealed {
         if x.dtype() == dtype {
             return Ok(self.clone());
         }
-        self.with_features(attach("to_dtype", &[x], rows::cast(x, dtype)?, |saved| Ok(vec![Some(saved.gradient.clone())]))?)
+        self.with_features(attach("to_dtype", &[x], rows::cast(x, dtype)?, |saved| {
+            Ok(vec![Some(saved.gradient.clone())])
+        })?)
     }
 
     /// The same values outside the autograd graph.

@@ -61,7 +61,8 @@ impl TensorField {
         check::device("TensorField", "the positions", positions, features.device())?;
         let dimension = manager.dimension();
         let cells = coordinates::cells("TensorField", positions, &vec![1.0; dimension], &vec![1; dimension])?;
-        let points = Points { positions: raw::packed(positions)?, cells, manager: manager.clone(), voxels: Mutex::default() };
+        let points =
+            Points { positions: raw::packed(positions)?, cells, manager: manager.clone(), voxels: Mutex::default() };
         Ok(Self { features, points: Arc::new(points) })
     }
 
@@ -72,7 +73,11 @@ impl TensorField {
 
     /// The field on another device, with the same manager.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Self::with_manager(rows::transfer(&self.features, device)?, &raw::transfer(self.positions(), device)?, self.manager())
+        Self::with_manager(
+            rows::transfer(&self.features, device)?,
+            &raw::transfer(self.positions(), device)?,
+            self.manager(),
+        )
     }
 
     /// One row per occupied voxel `floor(position)`, in order of first occurrence.
@@ -102,7 +107,11 @@ impl TensorField {
         let of_point = match self.known(|key| key == voxels.key()) {
             Some(known) => known.of_point,
             None if voxels.dimension() != self.manager().dimension() => {
-                bail!("slice: the voxels have {} axes, but the points have {}", voxels.dimension(), self.manager().dimension())
+                bail!(
+                    "slice: the voxels have {} axes, but the points have {}",
+                    voxels.dimension(),
+                    self.manager().dimension()
+                )
             }
             None => Assignment::new(voxels.map()?.set().find(&self.cells(voxels.tensor_stride())?)?, voxels.rows()),
         };
@@ -143,7 +152,8 @@ impl TensorField {
         if stride.iter().all(|&step| step == 1) {
             return Ok(self.points.cells.clone());
         }
-        let cells = coordinates::round_down(&self.points.cells, &stride.iter().map(|&step| step as i32).collect::<Vec<_>>())?;
+        let cells =
+            coordinates::round_down(&self.points.cells, &stride.iter().map(|&step| step as i32).collect::<Vec<_>>())?;
         match coordinates::first_marked(&cells)? {
             Some(row) => bail!("voxelize: at tensor stride {stride:?}, the voxel of row {row} leaves the range of i32"),
             None => Ok(cells),

@@ -34,9 +34,10 @@ pub struct Filter {
 impl Filter {
     /// `kernel` is `[offsets, in, out]`, or `[in, out]` for one offset. `bias` has one value per output channel.
     ///
+    /// The offsets may span several axes, which count as one in row-major order.
     /// Both have the features' type, or are `f32` for half-precision features.
     pub fn new(kernel: Tensor, bias: Option<Tensor>) -> Result<Self> {
-        let (&[.., columns], 2 | 3) = (kernel.dims(), kernel.rank()) else {
+        let &[.., _, columns] = kernel.dims() else {
             bail!("conv: the kernel must be [offsets, in, out] or [in, out], not {:?}", kernel.dims())
         };
         check::float("conv", "the kernel", &kernel)?;
@@ -73,7 +74,14 @@ impl Filter {
 
     /// The kernel as `[offsets, in, out]`, outside the graph.
     pub(crate) fn stacked(&self) -> Result<Tensor> {
-        if self.kernel.rank() == 2 { self.kernel.detach().unsqueeze(0) } else { Ok(self.kernel.detach()) }
+        let (kernel, rank) = (self.kernel.detach(), self.kernel.rank());
+        match rank {
+            2 => kernel.unsqueeze(0),
+            3 => Ok(kernel),
+            // Flattening a view copies it, which is fastest along the axis that is contiguous.
+            _ if kernel.stride()[rank - 2] == 1 => kernel.t()?.flatten_to(rank - 3)?.t(),
+            _ => kernel.flatten_to(rank - 3),
+        }
     }
 }
 

@@ -48,7 +48,10 @@ impl LossConfig {
             let is_wrong = |label: &i64| *label != self.ignore_label && !(0..classes as i64).contains(label);
             let example = rows::cast(labels, DType::I64)?.to_vec1()?.into_iter().find(is_wrong);
             let example = example.map_or(String::new(), |label| format!(", such as {label},"));
-            bail!("{op}: {wrong} labels{example} are neither one of the {classes} classes nor the ignore label {}", self.ignore_label)
+            bail!(
+                "{op}: {wrong} labels{example} are neither one of the {classes} classes nor the ignore label {}",
+                self.ignore_label
+            )
         }
         Ok((data, sums))
     }
@@ -56,7 +59,10 @@ impl LossConfig {
 
 impl std::fmt::Debug for LossConfig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("LossConfig").field("ignore_label", &self.ignore_label).field("class_weights", &self.class_weights).finish_non_exhaustive()
+        f.debug_struct("LossConfig")
+            .field("ignore_label", &self.ignore_label)
+            .field("class_weights", &self.class_weights)
+            .finish_non_exhaustive()
     }
 }
 
@@ -79,7 +85,8 @@ pub fn soft_iou(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result
     let classes = logits.dim(1)?;
     let part = |index: usize| sums.narrow(0, index * classes, classes);
     let (predicted, both, labelled) = (part(0)?, part(1)?, part(2)?);
-    let weights = config.class_weights.as_ref().map_or_else(|| both.ones_like(), |weights| rows::cast(weights, DType::F64))?;
+    let weights =
+        config.class_weights.as_ref().map_or_else(|| both.ones_like(), |weights| rows::cast(weights, DType::F64))?;
     let shares = weights.broadcast_mul(&reciprocal_or_one(&weights.sum_keepdim(0)?)?)?;
     let union = (((predicted + labelled)? - &both)? + 1.0)?;
     let scores = ((both + 1.0)? / &union)?;
@@ -94,7 +101,14 @@ fn reciprocal_or_one(x: &Tensor) -> Result<Tensor> {
 }
 
 /// `slopes` are the derivatives of `value` for the sums.
-fn finish(op: &'static str, logits: &Tensor, data: Labelled, loss: Loss, value: &Tensor, slopes: Tensor) -> Result<Tensor> {
+fn finish(
+    op: &'static str,
+    logits: &Tensor,
+    data: Labelled,
+    loss: Loss,
+    value: &Tensor,
+    slopes: Tensor,
+) -> Result<Tensor> {
     attach(op, &[logits], rows::copy(&rows::cast(value, check::wide(logits.dtype()))?)?, move |saved| {
         Ok(vec![Some(data.gradient(loss, &slopes.broadcast_mul(&rows::cast(saved.gradient, DType::F64)?)?)?)])
     })

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use candle_core::{Device, Result, Tensor};
 use candle_minkowski_coordinate_map::row_map::Assignment;
-use candle_minkowski_coordinate_map::{CoordinateMap, CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, derive};
+use candle_minkowski_coordinate_map::{
+    CoordinateMap, CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, derive,
+};
 use candle_minkowski_kernels::check;
 
 use crate::features::{check_features, sealed::Sealed};
@@ -133,7 +135,12 @@ impl SparseTensor {
     }
 
     /// The result of an op, with the features that `compute` gives, entered in the profile as `op`.
-    pub(crate) fn derived(&self, op: &str, key: CoordinateMapKey, compute: impl FnOnce() -> Result<Tensor>) -> Result<Self> {
+    pub(crate) fn derived(
+        &self,
+        op: &str,
+        key: CoordinateMapKey,
+        compute: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Self> {
         let features = self.manager.timed(|| op.into(), self.device(), compute)?;
         Ok(Self { features, key, manager: self.manager.clone() })
     }

@@ -26,7 +26,10 @@ impl Chain {
     pub(super) fn gradients(&self, saved: &Saved) -> Result<Vec<Option<Tensor>>> {
         let (x, wants_x) = (&saved.inputs[0], saved.wants(0));
         let last_slope = self.stages.last().and_then(|stage| stage.slope);
-        let mut upstream = Upstream { gradient: saved.gradient.clone(), rectifier: last_slope.map(|slope| (saved.output.clone(), slope)) };
+        let mut upstream = Upstream {
+            gradient: saved.gradient.clone(),
+            rectifier: last_slope.map(|slope| (saved.output.clone(), slope)),
+        };
         if !matches!(self.shortcut, Shortcut::None) {
             upstream = Upstream::plain(&rectified(upstream)?);
         }
@@ -34,17 +37,21 @@ impl Chain {
             Shortcut::None => (None, Vec::new()),
             Shortcut::Input => (Some(upstream.gradient.clone()), Vec::new()),
             Shortcut::Given(_) => (None, vec![Some(upstream.gradient.clone())]),
-            Shortcut::Projected(stage) => self.stage(stage, self.projected.as_ref(), x, upstream.clone(), wants_x, None)?,
+            Shortcut::Projected(stage) => {
+                self.stage(stage, self.projected.as_ref(), x, upstream.clone(), wants_x, None)?
+            }
         };
 
         let mut per_stage = vec![of_shortcut];
         for (index, (stage, kept)) in self.stages.iter().zip(&self.kept).enumerate().rev() {
-            let Some((before, Some(before_kept))) = index.checked_sub(1).map(|at| (&self.stages[at], &self.kept[at])) else {
+            let Some((before, Some(before_kept))) = index.checked_sub(1).map(|at| (&self.stages[at], &self.kept[at]))
+            else {
                 let (of_x, parameters) = self.stage(stage, kept.as_ref(), x, upstream, wants_x, bypass.take())?;
                 per_stage.extend([parameters, vec![of_x]]);
                 break;
             };
-            let recompute = Epilogue { norm: Some(before_kept.norm.clone()), slope: before.slope, ..Epilogue::default() };
+            let recompute =
+                Epilogue { norm: Some(before_kept.norm.clone()), slope: before.slope, ..Epilogue::default() };
             let input = recompute.apply(&before_kept.input)?;
             let (Some(gradient), parameters) = self.stage(stage, kept.as_ref(), &input, upstream, true, None)? else {
                 bail!("{}: a stage passed no gradient on", stage.name())

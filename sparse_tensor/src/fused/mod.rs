@@ -93,7 +93,9 @@ pub fn run(manager: &CoordinateMapManager, x: &Tensor, stages: Vec<Stage>, short
     if inner.iter().chain(projection).any(|stage| stage.norm.is_none()) {
         bail!("only the last stage of a fused op can do without a norm")
     }
-    if let Some(slope) = stages.iter().filter_map(|stage| stage.slope).find(|slope| !(0.0..f64::INFINITY).contains(slope)) {
+    if let Some(slope) =
+        stages.iter().filter_map(|stage| stage.slope).find(|slope| !(0.0..f64::INFINITY).contains(slope))
+    {
         bail!("leaky_relu: the slope must be finite and not negative, not {slope}")
     }
     let parameters = stages.iter().chain(projection).flat_map(Stage::parameters);

@@ -15,7 +15,11 @@ impl SparseTensor {
         let Some(first) = parts.first() else { bail!("cat: there are no tensors") };
         if let Some(other) = parts.iter().find(|part| part.key() != first.key()) {
             let whose = if first.manager().origin(other.key()).is_ok() { "" } else { " of different managers" };
-            bail!("cat: the tensors must be on one map, but have the keys {:?} and {:?}{whose}", first.key(), other.key())
+            bail!(
+                "cat: the tensors must be on one map, but have the keys {:?} and {:?}{whose}",
+                first.key(),
+                other.key()
+            )
         }
         let features: Vec<_> = parts.iter().map(|part| part.features()).collect();
         first.derived("cat", first.key().clone(), || rows::concat_columns(&features))

@@ -56,7 +56,10 @@ impl SparseTensor {
     /// One batch item, with no rows if it is absent.
     pub fn sample(&self, batch_index: usize) -> Result<Sample> {
         let indices = candle_minkowski_kernels::coordinates::batch_indices(&self.coordinates()?)?;
-        self.sample_of(batch_index, &raw::positions_of(&indices, |indices| indices.eq(u32::try_from(batch_index).unwrap_or(u32::MAX)))?)
+        self.sample_of(
+            batch_index,
+            &raw::positions_of(&indices, |indices| indices.eq(u32::try_from(batch_index).unwrap_or(u32::MAX)))?,
+        )
     }
 
     fn sample_of(&self, batch_index: usize, own: &Tensor) -> Result<Sample> {

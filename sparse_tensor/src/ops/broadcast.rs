@@ -33,7 +33,11 @@ impl SparseTensor {
         check::device("broadcast", "the global features", g, x.device())?;
         check::dtype("broadcast", "the global features", g, x.dtype())?;
         if matches!(mode, Broadcast::Add | Broadcast::Mul) && self.channels() != global.channels() {
-            bail!("broadcast: the features have {} channels, but the global features have {}", self.channels(), global.channels())
+            bail!(
+                "broadcast: the features have {} channels, but the global features have {}",
+                self.channels(),
+                global.channels()
+            )
         }
         let partners = self.global_rows(global)?;
         self.derived("broadcast", self.key().clone(), || match mode {
@@ -55,7 +59,11 @@ impl SparseTensor {
             bail!("broadcast: the manager does not have the key {:?} of the global features", global.key())
         }
         if global.rows() != items.groups() {
-            bail!("broadcast: the global features have {} rows, but there are {} batch items", global.rows(), items.groups())
+            bail!(
+                "broadcast: the global features have {} rows, but there are {} batch items",
+                global.rows(),
+                items.groups()
+            )
         }
         if !global.key().is_origin() {
             bail!("broadcast: the global features must have tensor stride 0, not {:?}", global.tensor_stride())

@@ -25,7 +25,13 @@ impl SparseTensor {
     }
 
     /// Like [`conv`](Self::conv), but each channel keeps to itself: `kernel` is `[offsets, channels]`.
-    pub fn channelwise_conv(&self, kernel: &Tensor, bias: Option<&Tensor>, window: &Window, target: &Target) -> Result<Self> {
+    pub fn channelwise_conv(
+        &self,
+        kernel: &Tensor,
+        bias: Option<&Tensor>,
+        window: &Window,
+        target: &Target,
+    ) -> Result<Self> {
         let (key, map) = self.connect(window, target, false)?;
         self.derived("channelwise_conv", key, || {
             let mut output = channelwise(map.table()?, self.features(), kernel)?;
@@ -49,7 +55,12 @@ impl SparseTensor {
         Self::on_map(features, &key, self.manager())
     }
 
-    pub(crate) fn connect(&self, window: &Window, target: &Target, transposed: bool) -> Result<(CoordinateMapKey, KernelMap)> {
+    pub(crate) fn connect(
+        &self,
+        window: &Window,
+        target: &Target,
+        transposed: bool,
+    ) -> Result<(CoordinateMapKey, KernelMap)> {
         derive::connect(self.manager(), self.key(), window, target, transposed, self.device())
     }
 }

@@ -94,14 +94,17 @@ impl SparseTensor {
             Some(shape) => Some(shape.resolve("shape", dimension, 0)?),
             None => self.key().spatial_shape().filter(|_| config.origin.is_none() && !config.keep_stride),
         };
-        let given = (0..=dimension).map(|axis| if axis == 0 { config.batch_size } else { Some(spatial_shape.as_ref()?[axis - 1]) });
+        let given = (0..=dimension)
+            .map(|axis| if axis == 0 { config.batch_size } else { Some(spatial_shape.as_ref()?[axis - 1]) });
         let (cells, extent) = placement.cells(&self.coordinates()?, given.collect())?;
 
         let (batch, sites) = (extent[0], check::count("to_dense", "cells", &extent[1..])?);
         let grid = dense::scatter(self.features(), &cells, batch, sites)?;
         let flat = grid.shape().clone();
         let grid = grid.reshape([&[batch, self.channels()], &extent[1..]].concat())?;
-        attach("to_dense", &[self.features()], grid, move |saved| Ok(vec![Some(dense::gather(&saved.gradient.reshape(&flat)?, &cells)?)]))
+        attach("to_dense", &[self.features()], grid, move |saved| {
+            Ok(vec![Some(dense::gather(&saved.gradient.reshape(&flat)?, &cells)?)])
+        })
     }
 
     /// The cells of a grid that are not zero in every channel, ordered by batch index, then by each axis in turn.
@@ -109,7 +112,10 @@ impl SparseTensor {
         let (rank, axis) = (grid.rank(), config.channel_axis);
         check::float("from_dense", "the grid", grid)?;
         if rank < 3 || !(1..rank).contains(&axis) {
-            bail!("from_dense: a grid of shape {:?} has no batch axis, channel axis {axis} and spatial axis", grid.dims())
+            bail!(
+                "from_dense: a grid of shape {:?} has no batch axis, channel axis {axis} and spatial axis",
+                grid.dims()
+            )
         }
         let stride = config.tensor_stride.resolve("tensor stride", rank - 2, 1)?;
         let placement = Placement::new("from_dense", config.origin.as_deref(), &stride)?;
@@ -163,11 +169,14 @@ impl Placement {
             let len = given.unwrap_or(((highest - origin).max(0) / step + 1) as usize);
             if lowest < origin || ((highest - origin) / step) as usize >= len {
                 let name = if column == 0 { "the batch index".into() } else { format!("axis {}", column - 1) };
-                bail!("to_dense: {name} runs from {lowest} to {highest}, outside {len} cells of {step} from {origin}; give an origin and a shape that hold it")
+                bail!(
+                    "to_dense: {name} runs from {lowest} to {highest}, outside {len} cells of {step} from {origin}; give an origin and a shape that hold it"
+                )
             }
             extent.push(len);
             check::count("to_dense", "cells", &extent)?;
-            let index = values.broadcast_sub(&Tensor::new(origin, device)?)?.broadcast_div(&Tensor::new(step, device)?)?;
+            let index =
+                values.broadcast_sub(&Tensor::new(origin, device)?)?.broadcast_div(&Tensor::new(step, device)?)?;
             cells = (cells.broadcast_mul(&Tensor::new(len as i64, device)?)? + index)?;
         }
         Ok((rows::cast(&cells, DType::U32)?, extent))
@@ -184,7 +193,8 @@ impl Placement {
             let len = Tensor::new(len.max(1) as i64, device)?;
             let outer = rest.broadcast_div(&len)?;
             let index = (rest - outer.broadcast_mul(&len)?)?;
-            columns.push(index.broadcast_mul(&Tensor::new(step, device)?)?.broadcast_add(&Tensor::new(origin, device)?)?);
+            columns
+                .push(index.broadcast_mul(&Tensor::new(step, device)?)?.broadcast_add(&Tensor::new(origin, device)?)?);
             rest = outer;
         }
         rows::cast(&rows::concat_columns(&columns.iter().rev().collect::<Vec<_>>())?, DType::I32)

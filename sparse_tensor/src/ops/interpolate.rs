@@ -29,6 +29,10 @@ impl SparseTensor {
         let (corners, weights) = coordinates::corners("interpolate", positions, map.set().stride())?;
         let table = map.set().find(&corners)?.reshape((positions.dim(0)?, 1 << self.dimension()))?;
         let lists = RowMap::new(RowLists::from_table(&table, self.rows())?.with_weights(&weights)?);
-        rows::reduce(self.features(), &lists, if missing == MissingCorners::Zero { Pooling::Sum } else { Pooling::Average })
+        rows::reduce(
+            self.features(),
+            &lists,
+            if missing == MissingCorners::Zero { Pooling::Sum } else { Pooling::Average },
+        )
     }
 }

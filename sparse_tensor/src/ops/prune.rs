@@ -17,6 +17,8 @@ impl SparseTensor {
         if kept.elem_count() == self.rows() {
             return Ok(self.clone());
         }
-        self.derived("prune", derive::subset(self.manager(), self.key(), &kept)?, || rows::select(self.features(), &kept))
+        self.derived("prune", derive::subset(self.manager(), self.key(), &kept)?, || {
+            rows::select(self.features(), &kept)
+        })
     }
 }

@@ -47,6 +47,9 @@ impl Quantized {
         }
         let dissent = rows::cast(&labels.ne(&rows::gather(&first, &self.inverse)?)?, DType::F32)?.unsqueeze(1)?;
         let dissenters = RowLists::group(&self.inverse, first.elem_count())?.sum(&dissent, SumOptions::default())?;
-        dissenters.squeeze(1)?.gt(0.0)?.where_cond(&Tensor::new(on_conflict, first.device())?.broadcast_as(first.shape())?, &first)
+        dissenters
+            .squeeze(1)?
+            .gt(0.0)?
+            .where_cond(&Tensor::new(on_conflict, first.device())?.broadcast_as(first.shape())?, &first)
     }
 }

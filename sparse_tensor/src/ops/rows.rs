@@ -20,7 +20,8 @@ pub(crate) fn reduce(x: &Tensor, map: &Arc<RowMap>, pooling: Pooling) -> Result<
     };
     let map = map.clone();
     attach("pool", &[x], output, move |saved| {
-        let options = SumOptions { source_divisors: divisors.as_ref(), only_for: winners.as_ref(), list_divisors: None };
+        let options =
+            SumOptions { source_divisors: divisors.as_ref(), only_for: winners.as_ref(), list_divisors: None };
         Ok(vec![Some(map.transposed()?.sum(saved.gradient, options)?)])
     })
 }
@@ -43,7 +44,12 @@ fn sum_members(x: &Tensor, assignment: &Assignment) -> Result<Tensor> {
 /// `a op b`, row by row, or with each row meeting the row of `b` for its group in `partners`.
 ///
 /// Rows past the end of `a` count as zeros, and a row without a partner stays as it is.
-pub(crate) fn combine(a: &Tensor, operator: Operator, b: &Tensor, partners: Option<&Arc<Assignment>>) -> Result<Tensor> {
+pub(crate) fn combine(
+    a: &Tensor,
+    operator: Operator,
+    b: &Tensor,
+    partners: Option<&Arc<Assignment>>,
+) -> Result<Tensor> {
     let output = elementwise::combine(a, operator, b, partners.map(|partners| partners.group_of()))?;
     let partners = partners.cloned();
     attach("combine", &[a, b], output, move |saved| {
@@ -53,7 +59,8 @@ pub(crate) fn combine(a: &Tensor, operator: Operator, b: &Tensor, partners: Opti
         let of_a = || match operator {
             Operator::Add | Operator::Sub => gradient.narrow(0, 0, a.dim(0)?),
             Operator::Mul | Operator::Div => {
-                elementwise::combine(gradient, operator, b, partners.as_ref().map(|partners| partners.group_of()))?.narrow(0, 0, a.dim(0)?)
+                elementwise::combine(gradient, operator, b, partners.as_ref().map(|partners| partners.group_of()))?
+                    .narrow(0, 0, a.dim(0)?)
             }
         };
         let negated = |x: Tensor| elementwise::combine(&x.narrow(0, 0, 0)?, Operator::Sub, &x, None);
@@ -61,7 +68,9 @@ pub(crate) fn combine(a: &Tensor, operator: Operator, b: &Tensor, partners: Opti
             Operator::Add => per_partner(gradient.clone()),
             Operator::Sub => negated(per_partner(gradient.clone())?),
             Operator::Mul => per_partner(times_gradient(a)?),
-            Operator::Div => negated(elementwise::combine(&per_partner(times_gradient(saved.output)?)?, Operator::Div, b, None)?),
+            Operator::Div => {
+                negated(elementwise::combine(&per_partner(times_gradient(saved.output)?)?, Operator::Div, b, None)?)
+            }
         };
         Ok(vec![saved.if_wanted(0, of_a)?, saved.if_wanted(1, of_b)?])
     })

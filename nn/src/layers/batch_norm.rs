@@ -1,0 +1,114 @@
+//! Batch normalisation.
+
+use candle_core::{DType, Result, Tensor, bail};
+use candle_minkowski_kernels::norm::Norm;
+use candle_minkowski_sparse_tensor::fused::{self, Shortcut, Stage, Update};
+use candle_minkowski_sparse_tensor::{Features, SparseTensor};
+use candle_nn::VarBuilder;
+use candle_nn::init::{ONE, ZERO};
+
+use super::per_channel;
+use crate::{Activation, SparseModule};
+
+/// The settings of a [`BatchNorm`]; the defaults are PyTorch's.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchNormConfig {
+    eps: f64,
+    momentum: f64,
+    affine: bool,
+}
+
+impl Default for BatchNormConfig {
+    fn default() -> Self {
+        Self { eps: 1e-5, momentum: 0.1, affine: true }
+    }
+}
+
+impl BatchNormConfig {
+    /// Added to the variance; 1e-5 by default.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// The share of each batch in the running statistics; 0.1 by default.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Whether there are a weight and a bias, as by default.
+    pub fn affine(self, affine: bool) -> Self {
+        Self { affine, ..self }
+    }
+}
+
+/// Normalises each channel over all rows of all batch items.
+///
+/// Training changes `running_mean`, `running_var` and `num_batches_tracked` in place. A batch of one row leaves the
+/// variance alone. Gradients also pass through the norm when it is not training.
+#[derive(Clone, Debug)]
+pub struct BatchNorm {
+    running: Norm,
+    update: Update,
+}
+
+impl BatchNorm {
+    /// `MinkowskiBatchNorm`, with its tensors under `bn`.
+    pub fn new(channels: usize, config: BatchNormConfig, vb: VarBuilder) -> Result<Self> {
+        Self::torch(channels, config, vb.pp("bn"))
+    }
+
+    /// The same layer under the names of `torch.nn.BatchNorm1d`, which spconv models use.
+    pub fn torch(channels: usize, config: BatchNormConfig, vb: VarBuilder) -> Result<Self> {
+        let BatchNormConfig { eps, momentum, affine } = config;
+        if !(eps > 0.0 && eps.is_finite() && (0.0..=1.0).contains(&momentum)) {
+            bail!("batch_norm: eps must be positive and the momentum from 0 to 1, not {eps} and {momentum}")
+        }
+        let vector = |name, init| per_channel(channels, name, init, &vb);
+        let running = Norm {
+            mean: vector("running_mean", ZERO)?.detach(),
+            variance: vector("running_var", ONE)?.detach(),
+            eps,
+            weight: affine.then(|| vector("weight", ONE)).transpose()?,
+            bias: affine.then(|| vector("bias", ZERO)).transpose()?,
+        };
+        let steps = vb.get_with_hints_dtype((), "num_batches_tracked", ZERO, DType::I64)?.detach();
+        Ok(Self { running, update: Update { momentum, steps } })
+    }
+
+    /// `activation(norm(x) + residual)` in one pass, for a residual on the same map.
+    pub fn forward_residual(
+        &self,
+        x: &SparseTensor,
+        residual: &SparseTensor,
+        activation: Activation,
+        train: bool,
+    ) -> Result<SparseTensor> {
+        if x.key() != residual.key() {
+            bail!("batch_norm: the residual is on the map {:?}, not on {:?}", residual.key(), x.key())
+        }
+        let (slope, rest) = activation.split();
+        let (stage, shortcut) =
+            (self.after(Stage::default(), train).rectified(slope), Shortcut::Given(residual.features().clone()));
+        rest.forward(&x.with_features(fused::run(x.manager(), x.features(), vec![stage], shortcut)?)?)
+    }
+
+    /// The running mean.
+    pub fn running_mean(&self) -> &Tensor {
+        &self.running.mean
+    }
+
+    /// The running, unbiased variance.
+    pub fn running_var(&self) -> &Tensor {
+        &self.running.variance
+    }
+
+    pub(crate) fn after(&self, stage: Stage, train: bool) -> Stage {
+        stage.normalized(fused::BatchNorm { running: self.running.clone(), update: train.then(|| self.update.clone()) })
+    }
+}
+
+impl<X: Features> SparseModule<X> for BatchNorm {
+    fn forward_t(&self, x: &X, train: bool) -> Result<X> {
+        x.through(self.after(Stage::default(), train))
+    }
+}

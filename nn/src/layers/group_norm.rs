@@ -1,0 +1,59 @@
+//! Norms within each sample.
+
+use candle_core::{Result, Tensor, bail};
+use candle_minkowski_sparse_tensor::SparseTensor;
+use candle_nn::VarBuilder;
+use candle_nn::init::{ONE, ZERO};
+
+use super::per_channel;
+use crate::SparseModule;
+
+/// Normalises groups of channels over the rows of each batch item. It keeps no running statistics.
+#[derive(Clone, Debug)]
+pub struct GroupNorm {
+    groups: usize,
+    eps: f64,
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl GroupNorm {
+    /// `groups` runs of channels, with `weight` and `bias` of shape `[channels]` and an eps of 1e-5, as in PyTorch.
+    pub fn new(channels: usize, groups: usize, vb: VarBuilder) -> Result<Self> {
+        Self::build(&[channels], groups, 1e-5, vb)
+    }
+
+    /// One group: a layer norm over each whole sample. For one over each row, use candle's in [`Apply`](crate::Apply).
+    pub fn layer(channels: usize, vb: VarBuilder) -> Result<Self> {
+        Self::new(channels, 1, vb)
+    }
+
+    /// `MinkowskiInstanceNorm`: a group per channel, `weight` and `bias` of shape `[1, channels]` and an eps of 1e-8.
+    pub fn instance(channels: usize, vb: VarBuilder) -> Result<Self> {
+        Self::build(&[1, channels], channels, 1e-8, vb)
+    }
+
+    /// Changes what is added to the variance.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    fn build(shape: &[usize], groups: usize, eps: f64, vb: VarBuilder) -> Result<Self> {
+        let channels: usize = shape.iter().product();
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            bail!("group_norm: {channels} channels do not split into {groups} groups")
+        }
+        Ok(Self {
+            groups,
+            eps,
+            weight: per_channel(shape, "weight", ONE, &vb)?,
+            bias: per_channel(shape, "bias", ZERO, &vb)?,
+        })
+    }
+}
+
+impl SparseModule for GroupNorm {
+    fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
+        x.group_norm(self.groups, self.eps, Some((&self.weight, &self.bias)))
+    }
+}

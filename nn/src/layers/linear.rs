@@ -1,0 +1,53 @@
+//! The linear layer.
+
+use candle_core::Result;
+use candle_minkowski_coordinate_map::KernelMap;
+use candle_minkowski_sparse_tensor::fused::Stage;
+use candle_minkowski_sparse_tensor::{Features, Filter, Precision};
+use candle_nn::VarBuilder;
+
+use super::{per_channel, uniform_for};
+use crate::SparseModule;
+
+/// A matrix product on each row, on the convolution's kernels. `weight` is `[out, in]` and `bias` `[out]`.
+#[derive(Clone, Debug)]
+pub struct Linear(Filter);
+
+impl Linear {
+    /// `MinkowskiLinear`, with its tensors under `linear`.
+    pub fn new(in_channels: usize, out_channels: usize, bias: bool, vb: VarBuilder) -> Result<Self> {
+        Self::torch(in_channels, out_channels, bias, vb.pp("linear"))
+    }
+
+    /// The same layer under the names of `torch.nn.Linear`.
+    pub fn torch(in_channels: usize, out_channels: usize, bias: bool, vb: VarBuilder) -> Result<Self> {
+        let init = uniform_for(in_channels);
+        let weight = vb.get_with_hints((out_channels, in_channels), "weight", init)?;
+        let bias = bias.then(|| per_channel(out_channels, "bias", init, &vb)).transpose()?;
+        Ok(Self(Filter::new(weight.t()?, bias)?.named(&vb.prefix())))
+    }
+
+    /// Multiplies the rows of a sparse tensor or a field.
+    pub fn forward<X: Features>(&self, x: &X) -> Result<X> {
+        x.linear(&self.0)
+    }
+
+    /// Chooses how the layer multiplies.
+    pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.0.set_precision(precision)
+    }
+
+    pub(crate) fn stage(&self, x: &impl Features) -> Stage {
+        Stage::product(KernelMap::identity(x.manager(), x.rows(), x.features().device()), &self.0)
+    }
+}
+
+impl<X: Features> SparseModule<X> for Linear {
+    fn forward_t(&self, x: &X, _: bool) -> Result<X> {
+        self.forward(x)
+    }
+
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        Self::set_precision(self, precision)
+    }
+}

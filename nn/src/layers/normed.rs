@@ -1,0 +1,89 @@
+//! A product, a batch norm and an activation as one op.
+
+use candle_core::Result;
+use candle_minkowski_coordinate_map::CoordinateMapKey;
+use candle_minkowski_sparse_tensor::fused::{self, Shortcut, Stage};
+use candle_minkowski_sparse_tensor::{Features, Precision, SparseTensor};
+
+use crate::{Activation, BatchNorm, Conv, Linear, SparseModule};
+
+/// A [`Conv`], a [`BatchNorm`] and a ReLU as one op: faster and smaller than the three in a row, with the same result.
+///
+/// For inference the norm and a (leaky) ReLU cost nothing beyond the convolution.
+#[derive(Clone, Debug)]
+pub struct ConvNorm {
+    conv: Conv,
+    norm: BatchNorm,
+    activation: Activation,
+}
+
+impl ConvNorm {
+    /// Fuses two layers, which keep their own parameter names.
+    pub fn new(conv: Conv, norm: BatchNorm) -> Self {
+        Self { conv, norm, activation: Activation::Relu }
+    }
+
+    /// Replaces the ReLU.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// The output map, and all but an unfusable activation as a stage, for an input on the map `from`.
+    pub(crate) fn stage(
+        &self,
+        x: &SparseTensor,
+        from: &CoordinateMapKey,
+        train: bool,
+    ) -> Result<(CoordinateMapKey, Stage)> {
+        let (key, stage) = self.conv.stage(x, from)?;
+        Ok((key, self.norm.after(stage, train).rectified(self.activation.split().0)))
+    }
+}
+
+impl SparseModule for ConvNorm {
+    fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
+        let (key, stage) = self.stage(x, x.key(), train)?;
+        let features = fused::run(x.manager(), x.features(), vec![stage], Shortcut::None)?;
+        self.activation.split().1.forward(&SparseTensor::on_map(features, &key, x.manager())?)
+    }
+
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.conv.set_precision(precision)
+    }
+}
+
+/// What [`ConvNorm`] is to a convolution, for a [`Linear`]. It also runs on the points of a field.
+#[derive(Clone, Debug)]
+pub struct LinearNorm {
+    linear: Linear,
+    norm: BatchNorm,
+    activation: Activation,
+}
+
+impl LinearNorm {
+    /// Fuses two layers, which keep their own parameter names, and a ReLU.
+    pub fn new(linear: Linear, norm: BatchNorm) -> Self {
+        Self { linear, norm, activation: Activation::Relu }
+    }
+
+    /// Replaces the ReLU.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Chooses how the layer multiplies.
+    pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.linear.set_precision(precision)
+    }
+}
+
+impl<X: Features> SparseModule<X> for LinearNorm {
+    fn forward_t(&self, x: &X, train: bool) -> Result<X> {
+        let (slope, rest) = self.activation.split();
+        rest.forward(&x.through(self.norm.after(self.linear.stage(x), train).rectified(slope))?)
+    }
+
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        Self::set_precision(self, precision)
+    }
+}

@@ -1,0 +1,189 @@
+//! The MinkUNet family.
+
+use candle_core::{Result, bail};
+use candle_minkowski_sparse_tensor::{Precision, SparseTensor};
+use candle_nn::VarBuilder;
+
+use super::{conv_norm, he_normal};
+use crate::{
+    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Conv, ConvNorm, ResidualBlock, Sequential, SparseModule,
+};
+
+/// The depth and widths of a [`MinkUNet`]: four stages down, then four up.
+#[derive(Clone, Copy, Debug)]
+pub struct MinkUNetConfig {
+    layers: [usize; 8],
+    planes: [usize; 8],
+    stem_channels: usize,
+    stem_size: usize,
+    block: BlockConfig,
+}
+
+impl MinkUNetConfig {
+    /// `layers` basic blocks of `planes` channels per stage, in 3-D, after a 5x5x5 stem of 32 channels.
+    pub fn new(layers: [usize; 8], planes: [usize; 8]) -> Self {
+        Self { layers, planes, stem_channels: 32, stem_size: 5, block: BlockConfig::new(3) }
+    }
+
+    /// One of MinkowskiEngine's: `14`, `14A` to `14D`, `18`, `18A`, `18B`, `18D`, `34`, `34A` to `34C`, `50` or `101`.
+    pub fn named(name: &str) -> Result<Self> {
+        let decoder = match name {
+            "14" | "18" | "34" | "34C" | "50" | "101" => [256, 128, 96, 96],
+            "14A" | "18A" => [128, 128, 96, 96],
+            "14B" | "18B" => [128; 4],
+            "14C" => [192, 192, 128, 128],
+            "14D" | "18D" => [384; 4],
+            "34A" => [256, 128, 64, 64],
+            "34B" => [256, 128, 64, 32],
+            _ => bail!(
+                "there is no MinkUNet {name:?}; there are 14, 14A to 14D, 18, 18A, 18B, 18D, 34, 34A to 34C, 50 and 101"
+            ),
+        };
+        let (layers, kind) = match name.trim_end_matches(char::is_alphabetic) {
+            "14" => ([1; 8], BlockKind::Basic),
+            "18" => ([2; 8], BlockKind::Basic),
+            "34" => ([2, 3, 4, 6, 2, 2, 2, 2], BlockKind::Basic),
+            "50" => ([2, 3, 4, 6, 2, 2, 2, 2], BlockKind::Bottleneck),
+            _ => ([2, 3, 4, 23, 2, 2, 2, 2], BlockKind::Bottleneck),
+        };
+        let [a, b, c, d] = decoder;
+        Ok(Self::new(layers, [32, 64, 128, 256, a, b, c, d]).block(kind))
+    }
+
+    /// The channels and the kernel size of the first convolution.
+    pub fn stem(self, channels: usize, size: usize) -> Self {
+        Self { stem_channels: channels, stem_size: size, ..self }
+    }
+
+    /// Basic or bottleneck blocks.
+    pub fn block(self, kind: BlockKind) -> Self {
+        Self { block: self.block.kind(kind), ..self }
+    }
+
+    /// The number of spatial axes.
+    pub fn dimension(mut self, dimension: usize) -> Self {
+        self.block.dimension = dimension;
+        self
+    }
+
+    /// The settings of the norms.
+    pub fn norm(self, norm: BatchNormConfig) -> Self {
+        Self { block: self.block.norm(norm), ..self }
+    }
+
+    /// The blocks of each stage.
+    pub fn layers(&self) -> [usize; 8] {
+        self.layers
+    }
+
+    /// The planes of each stage.
+    pub fn planes(&self) -> [usize; 8] {
+        self.planes
+    }
+}
+
+/// A U-Net that gives each input row `out_channels` logits, on the input's map.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_nn::{MinkUNet, MinkUNetConfig, Parameters, SparseModule};
+/// # use candle_minkowski_sparse_tensor::{Features, SparseTensor};
+/// let config = MinkUNetConfig::new([1; 8], [8; 8]).stem(8, 3); // or MinkUNetConfig::named("34C")?
+/// let net = MinkUNet::new(3, 20, &config, Parameters::new(0).builder(DType::F32, &Device::Cpu))?;
+/// let coordinates = Tensor::new(&[[0, 1, 2, 3], [0, 1, 2, 4]], &Device::Cpu)?;
+/// let x = SparseTensor::new(Tensor::ones((2, 3), DType::F32, &Device::Cpu)?, &coordinates)?;
+/// assert_eq!(net.forward_t(&x, false)?.features().dims(), [2, 20]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct MinkUNet {
+    stem: ConvNorm,
+    down: Vec<Level>,
+    up: Vec<Level>,
+    head: Conv,
+}
+
+#[derive(Debug)]
+struct Level {
+    resample: ConvNorm,
+    blocks: Sequential,
+}
+
+impl MinkUNet {
+    /// Builds the network under the parameter names of MinkowskiEngine's example.
+    pub fn new(in_channels: usize, out_channels: usize, config: &MinkUNetConfig, vb: VarBuilder) -> Result<Self> {
+        let MinkUNetConfig { layers, planes, stem_channels, stem_size, block } = *config;
+        if layers.contains(&0) || planes.contains(&0) || stem_channels == 0 {
+            bail!(
+                "MinkUNet: the layers {layers:?}, planes {planes:?} and stem width {stem_channels} must all be positive"
+            )
+        }
+        let halving = block.window(2).stride(2);
+        let blocks = |stage: usize, width| {
+            ResidualBlock::repeated(layers[stage], width, planes[stage], block, vb.pp(format!("block{}", stage + 1)))
+        };
+        let stem = conv_norm(
+            [in_channels, stem_channels],
+            block.window(stem_size),
+            block.norm,
+            [vb.pp("conv0p1s1"), vb.pp("bn0")],
+        )?;
+
+        let (mut width, mut skips, mut down, mut up) = (stem_channels, Vec::new(), Vec::new(), Vec::new());
+        for (stage, &planes) in planes.iter().enumerate().take(4) {
+            let names = [format!("conv{}p{}s2", stage + 1, 1 << stage), format!("bn{}", stage + 1)];
+            let resample = conv_norm([width, width], halving.clone(), block.norm, names.map(|name| vb.pp(name)))?;
+            down.push(Level { resample, blocks: blocks(stage, width)? });
+            skips.push(std::mem::replace(&mut width, planes * block.kind.expansion()));
+        }
+        for (stage, skip) in (4..).zip(skips.into_iter().rev()) {
+            let conv = Conv::transposed(
+                width,
+                planes[stage],
+                halving.clone(),
+                vb.pp(format!("convtr{stage}p{}s2", 1 << (8 - stage))),
+            )?;
+            let resample =
+                ConvNorm::new(conv, BatchNorm::new(planes[stage], block.norm, vb.pp(format!("bntr{stage}")))?);
+            up.push(Level { resample, blocks: blocks(stage, planes[stage] + skip)? });
+            width = planes[stage] * block.kind.expansion();
+        }
+        let head = Conv::new(
+            width,
+            out_channels,
+            he_normal(width, out_channels, block.window(1))?.bias(true),
+            vb.pp("final"),
+        )?;
+        Ok(Self { stem, down, up, head })
+    }
+}
+
+impl SparseModule for MinkUNet {
+    fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
+        let (mut x, mut skips) = (self.stem.forward_t(x, train)?, Vec::new());
+        for Level { resample, blocks } in &self.down {
+            let coarse = resample.forward_t(&x, train)?;
+            skips.push(x);
+            x = blocks.consume(coarse, train)?;
+        }
+        for (Level { resample, blocks }, skip) in self.up.iter().zip(skips.into_iter().rev()) {
+            x = resample.forward_t(&x, train)?;
+            x = SparseTensor::cat(&[&x, &skip])?;
+            drop(skip);
+            x = blocks.consume(x, train)?;
+        }
+        self.head.forward(&x)
+    }
+
+    /// The stem, with its few input channels, and the head stay as they are for [`Precision::Int8`]: they are a tiny
+    /// share of the work, and the most sensitive to rounding.
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        let at_the_ends = if precision == Precision::Int8 { Precision::Native } else { precision };
+        self.stem.set_precision(at_the_ends)?;
+        self.head.set_precision(at_the_ends)?;
+        self.down.iter_mut().chain(&mut self.up).try_for_each(|level| {
+            level.resample.set_precision(precision)?;
+            level.blocks.set_precision(precision)
+        })
+    }
+}

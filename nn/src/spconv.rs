@@ -1,0 +1,71 @@
+//! spconv's convolutions, under its parameter names and layouts. Each is a [`Conv`], so it fuses like any other.
+//!
+//! `weight` is `[out, k0, k1, ..., in]` and `bias` `[out]`. Coordinates here are never divided: spconv's index is ours
+//! over the tensor stride. Insert the input with [`MapConfig::spatial_shape`](candle_minkowski_coordinate_map::MapConfig::spatial_shape).
+
+use candle_core::{Result, bail};
+use candle_minkowski_coordinate_map::{Target, Window};
+use candle_minkowski_sparse_tensor::Filter;
+use candle_nn::VarBuilder;
+
+use crate::layers::{per_channel, uniform_for};
+use crate::{Conv, ConvConfig};
+
+/// `SubMConv`: the outputs are the inputs, and the kernel is centred. Sizes must be odd and the stride 1.
+pub fn submanifold(
+    in_channels: usize,
+    out_channels: usize,
+    config: impl Into<ConvConfig>,
+    vb: VarBuilder,
+) -> Result<Conv> {
+    let config: ConvConfig = config.into();
+    let (sizes, strides) = (cube_sizes(&config.window)?, config.window.strides()?);
+    if sizes.iter().any(|size| size % 2 == 0) || strides.iter().any(|&stride| stride != 1) {
+        bail!("a submanifold convolution needs odd sizes and stride 1, not {sizes:?} and {strides:?}")
+    }
+    let window = config.window.clone().centred();
+    build(in_channels, out_channels, window, &config, Target::Natural, vb)
+}
+
+/// `SparseConv`: an output wherever the window of a dense convolution holds an input. The padding defaults to 0.
+pub fn strided(in_channels: usize, out_channels: usize, config: impl Into<ConvConfig>, vb: VarBuilder) -> Result<Conv> {
+    let config: ConvConfig = config.into();
+    let window = config.window.clone().padded_by_default();
+    build(in_channels, out_channels, window, &config, Target::Bounded, vb)
+}
+
+/// `SparseInverseConv`: back to the input of the [`strided`] convolution with the same window.
+pub fn inverse(in_channels: usize, out_channels: usize, config: impl Into<ConvConfig>, vb: VarBuilder) -> Result<Conv> {
+    Ok(Conv { target: Target::Natural, transposed: true, ..strided(in_channels, out_channels, config, vb)? })
+}
+
+fn cube_sizes(window: &Window) -> Result<&[usize]> {
+    match window.cube_sizes() {
+        Some(sizes) => Ok(sizes),
+        None => bail!("spconv's convolutions take a cube window, not {window:?}"),
+    }
+}
+
+fn build(
+    in_channels: usize,
+    out_channels: usize,
+    window: Window,
+    config: &ConvConfig,
+    target: Target,
+    vb: VarBuilder,
+) -> Result<Conv> {
+    let (sizes, volume) = (cube_sizes(&window)?, window.volume()?);
+    let default = uniform_for(volume * in_channels);
+    let weight =
+        vb.get_with_hints([&[out_channels], sizes, &[in_channels]].concat(), "weight", config.init.unwrap_or(default))?;
+    let bias = config.bias.then(|| per_channel(out_channels, "bias", default, &vb)).transpose()?;
+    let filter = if window.is_pointwise()? {
+        // spconv reads this weight's memory as `[in, out]`, whatever its shape says.
+        Filter::new(weight.reshape((in_channels, out_channels))?, bias)?
+    } else {
+        // Our first axis varies fastest, and spconv's last.
+        let axes: Vec<_> = (1..=sizes.len()).rev().chain([sizes.len() + 1, 0]).collect();
+        Filter::new(weight.permute(axes)?, bias)?
+    };
+    Ok(Conv { filter: filter.named(&vb.prefix()), window, target, transposed: false })
+}
