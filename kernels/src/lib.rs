@@ -24,6 +24,13 @@ macro_rules! with_float {
     };
 }
 
+/// Evaluates `$body` with `$T` standing for `$dtype`, which is `f32` or `f64`.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_types!($dtype, $T => $body, F32: f32, F64: f64)
+    };
+}
+
 /// Evaluates `$body` with `$T` standing for the float or integer type `$dtype`.
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -53,6 +60,7 @@ pub mod lists;
 pub mod loss;
 pub mod norm;
 pub mod optim;
+pub mod points;
 pub mod rows;
 pub mod storage;
 

@@ -8,6 +8,7 @@ pub(crate) mod lists;
 pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod optim;
+pub(crate) mod points;
 pub(crate) mod rows;
 
 pub(crate) mod float;

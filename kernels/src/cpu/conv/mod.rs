@@ -13,6 +13,7 @@ mod int8;
 mod microkernel;
 mod pairs;
 mod portable;
+mod product;
 #[cfg(test)]
 mod tests;
 #[cfg(target_arch = "x86_64")]
@@ -28,6 +29,7 @@ use self::forward::{PackedWeights, Rows};
 pub use self::int8::Int8Weights;
 use self::microkernel::Microkernel;
 pub(crate) use self::pairs::{BLOCK_ROWS, Pair, PairLists};
+pub(crate) use self::product::{Left, Multiplier};
 use super::float::{Float, Real};
 use super::memory::{fill_rows, read};
 use crate::conv::Weights;

@@ -1,0 +1,14 @@
+//! Ops on float positions.
+
+pub(crate) mod conv;
+pub(crate) mod lists;
+pub(crate) mod search;
+pub(crate) mod tree;
+pub(crate) mod values;
+pub(crate) mod voxels;
+
+mod ball;
+mod nearest;
+mod patch;
+mod scalar;
+mod stencil;

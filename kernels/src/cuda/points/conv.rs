@@ -1,0 +1,105 @@
+//! Convolutions over neighbour lists: the patches of as many rows as memory allows, through the engine's products.
+
+use std::ops::Range;
+
+use candle_core::{DType, Result, Tensor};
+
+use crate::conv::{ConvPlan, Weights};
+use crate::cuda::launch::{Argument, Grid, Module, Numbers, typed};
+use crate::elementwise::{Operator, combine};
+use crate::norm::Epilogue;
+use crate::points::conv::{Edges, Products, Slots};
+use crate::rows::concat_rows;
+
+const PATCHES: Module = module!("point_patches");
+
+/// The outer products are summed over blocks of rows, in order. A block follows from the sizes alone and is the least
+/// that is worked on at a time, so the limit on memory cannot change a bit.
+const BLOCK_BYTES: usize = 16 << 20;
+const BLOCK_ROWS: usize = 4096;
+
+pub(crate) fn apply(edges: &Edges, x: &Tensor, products: Products) -> Result<(Option<Tensor>, Option<Tensor>)> {
+    let (rows, slots, channels, device) = (edges.lists.lists(), edges.slots.count(), x.dim(1)?, x.device());
+    let (width, zeros) = (slots * channels, |rows, columns| Tensor::zeros((rows, columns), x.dtype(), device));
+    let row_bytes = (width * x.dtype().size_in_bytes()).max(1);
+    let block_rows = (BLOCK_BYTES / row_bytes).clamp(1, BLOCK_ROWS);
+    let chunk_rows = (products.memory / row_bytes / block_rows).max(1) * block_rows;
+
+    let filters = products.filters.map(|filters| filters.reshape((1, width, filters.dim(2)?))).transpose()?;
+    let mut outer = products.partner.map(|partner| zeros(width, partner.dim(1)?)).transpose()?;
+    let mut chunks = Vec::new();
+    for first in (0..if width == 0 { 0 } else { rows }).step_by(chunk_rows) {
+        let len = chunk_rows.min(rows - first);
+        let patches = patches(edges, x, first..first + len)?;
+        if let Some(filters) = &filters {
+            chunks.push(ConvPlan::identity(len, device)?.convolve(
+                &patches,
+                Weights::new(filters),
+                &Epilogue::default(),
+            )?);
+        }
+        let Some((partner, outer)) = products.partner.zip(outer.as_mut()) else { continue };
+        for start in (0..len).step_by(block_rows) {
+            let len = block_rows.min(len - start);
+            let (left, right) = (patches.narrow(0, start, len)?, partner.narrow(0, first + start, len)?);
+            let part = ConvPlan::identity(len, device)?.weight_gradient(&left, &right, false)?;
+            *outer = combine(outer, Operator::Add, &part.squeeze(0)?, None)?;
+        }
+    }
+
+    let out = filters.map(|filters| match chunks.len() {
+        0 => zeros(rows, filters.dim(2)?),
+        1 => Ok(chunks.remove(0)),
+        _ => concat_rows(&chunks.iter().collect::<Vec<_>>()),
+    });
+    Ok((out.transpose()?, outer.map(|outer| outer.reshape((slots, channels, outer.dim(1)?))).transpose()?))
+}
+
+/// `[rows, slots * channels]`.
+fn patches(edges: &Edges, x: &Tensor, rows: Range<usize>) -> Result<Tensor> {
+    let ((sources, channels), slots, lists) = (x.dims2()?, edges.slots.count(), &edges.lists);
+    assert!(rows.end <= lists.lists());
+    let patches = Tensor::zeros((rows.len(), slots * channels), x.dtype(), x.device())?;
+    let shared: [&dyn Argument; _] = [
+        &lists.splits,
+        &lists.index,
+        &lists.index.elem_count(),
+        x,
+        &sources,
+        &channels,
+        &edges.rows_are_centres,
+        &edges.edge_importance,
+        &edges.point_importance,
+        &edges.divisors,
+        &rows.start,
+        &rows.len(),
+        &slots,
+        &patches,
+    ];
+    let grid = Grid::over(rows.len() * channels);
+    // SAFETY: `Edges::checked` has sized every tensor. The kernels check each source, and keep each slot in the filter.
+    let run = |name, own: &[&dyn Argument]| unsafe {
+        PATCHES.launch(&typed(name, x.dtype()), x.device(), grid, &[&shared[..], own].concat())
+    };
+    match &edges.slots {
+        Slots::Named(named, _) => run("named_patches", &[named])?,
+        Slots::Spatial(geometry) => {
+            let (centre_stride, axis_stride) = geometry.extent_strides()?;
+            let own: [&dyn Argument; _] = [
+                &geometry.centres,
+                &geometry.neighbours,
+                &(geometry.centres.dtype() == DType::F64),
+                &geometry.extents,
+                &centre_stride,
+                &axis_stride,
+                &Numbers::new(geometry.size)?,
+                &Numbers::new(geometry.scale)?,
+                &Numbers::new(geometry.shift)?,
+                &(geometry.mapping as usize),
+                &(geometry.interpolation as usize),
+            ];
+            run("spatial_patches", &own)?
+        }
+    }
+    Ok(patches)
+}

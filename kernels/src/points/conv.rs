@@ -1,0 +1,185 @@
+//! Convolutions over neighbour lists.
+//!
+//! Each edge adds its source's features, scaled, to a few slots of its row's *patch*, and a row's result is the product
+//! of its patch and the filter. The backward pass builds the patches of the gradient over the inverted list, once, and
+//! gets both gradients from them.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use super::values;
+use crate::check;
+use crate::lists::RowLists;
+use crate::rows::cast;
+
+/// The most slots of a filter: `f32` counts them exactly.
+pub const MAX_SLOTS: usize = 1 << 24;
+
+/// How the ball around a point is laid over the cubic filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CoordinateMapping {
+    /// Stretches each ray from the centre until the sphere meets the cube.
+    #[default]
+    BallToCubeRadial,
+    /// Gives every slot an equal share of the ball's volume.
+    BallToCubeVolumePreserving,
+    /// Leaves positions as they are, which suits a box-shaped neighbourhood.
+    Identity,
+}
+
+/// How the filter is read between the centres of its slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// Trilinear. Beyond the outer slots their values continue.
+    #[default]
+    Linear,
+    /// Trilinear. Beyond the outer slots the filter fades to zero over one slot.
+    LinearBorder,
+    /// The nearest slot.
+    NearestNeighbor,
+}
+
+/// A neighbour list with all that decides what its edges contribute.
+///
+/// An edge joins a *centre*, on which the filter sits, to a *neighbour*. A convolution has its centres at the outputs
+/// and a transposed one at the inputs, so each is the other's adjoint.
+#[derive(Clone)]
+pub struct Edges {
+    /// The sources of each row of the result.
+    pub lists: RowLists,
+    /// Whether the rows are the centres, or the sources are.
+    pub rows_are_centres: bool,
+    /// A factor per edge.
+    pub edge_importance: Option<Tensor>,
+    /// A factor per neighbour.
+    pub point_importance: Option<Tensor>,
+    /// A divisor per centre. Zero divides by one.
+    pub divisors: Option<Tensor>,
+    /// The slots of each edge.
+    pub slots: Slots,
+}
+
+/// Which slots of the filter an edge uses.
+#[derive(Clone)]
+pub enum Slots {
+    /// The one that a `u32` vector names, among this many.
+    Named(Tensor, usize),
+    /// Those around the neighbour's position relative to the centre.
+    Spatial(Geometry),
+}
+
+/// A filter in space. Arrays are in x, y, z order, and x varies fastest among the slots.
+#[derive(Clone)]
+pub struct Geometry {
+    /// `[centres, 3]`, `f32` or `f64` whatever the features are.
+    pub centres: Tensor,
+    /// `[neighbours, 3]`, in the type of the centres.
+    pub neighbours: Tensor,
+    /// The filter's full width, `[1 or centres, 1 or 3]`.
+    pub extents: Tensor,
+    /// The slots per axis.
+    pub size: [usize; 3],
+    /// With `shift`, takes a mapped coordinate, from -1 to 1, to slots.
+    pub scale: [f64; 3],
+    /// The slot coordinate of the centre.
+    pub shift: [f64; 3],
+    /// From the ball to the cube.
+    pub mapping: CoordinateMapping,
+    /// Between slots.
+    pub interpolation: Interpolation,
+}
+
+/// What to multiply the patches with.
+#[derive(Clone, Copy)]
+pub struct Products<'a> {
+    /// `[slots, channels, columns]`: gives the `[rows, columns]` convolution.
+    pub filters: Option<&'a Tensor>,
+    /// `[rows, columns]`: gives the `[slots, channels, columns]` sum of its rows' outer products with their patches.
+    pub partner: Option<&'a Tensor>,
+    /// The bytes of temporary memory to stay within. It changes no result.
+    pub memory: usize,
+}
+
+impl Edges {
+    /// Builds the patches of `x`, `f32` or `f64`, and returns their products with the filters and with the partner.
+    pub fn apply(&self, op: &str, x: &Tensor, products: Products) -> Result<(Option<Tensor>, Option<Tensor>)> {
+        let (_, channels) = check::matrix(op, "the features", x)?;
+        values::real(op, "the features", x)?;
+        let (rows, slots) = (self.lists.lists(), self.slots.count());
+        let x = self.fitting(op, "the features", x, &[self.lists.sources, channels], x.dtype())?;
+        let operand = |name, tensor: &Tensor, leading: &[usize]| {
+            let columns = tensor.dims().last().copied().unwrap_or(0);
+            self.fitting(op, name, tensor, &[leading, &[columns]].concat(), x.dtype())
+        };
+        let filters =
+            products.filters.map(|filters| operand("the filters", filters, &[slots, channels])).transpose()?;
+        let partner = products.partner.map(|partner| operand("the partner", partner, &[rows])).transpose()?;
+        let products = Products { filters: filters.as_ref(), partner: partner.as_ref(), ..products };
+        on_device!(x.device(), points::conv::apply(&self.checked(op, x.dtype())?, &x, products))
+    }
+
+    /// The form that the devices rely on: contiguous, of the right sizes, and with factors of `dtype`.
+    fn checked(&self, op: &str, dtype: DType) -> Result<Self> {
+        let (rows, sources, edges) = (self.lists.lists(), self.lists.sources, self.lists.index.elem_count());
+        let (centres, neighbours) = if self.rows_are_centres { (rows, sources) } else { (sources, rows) };
+        let factors = |name, tensor: &Option<Tensor>, len| {
+            tensor.as_ref().map(|tensor| self.fitting(op, name, tensor, &[len], dtype)).transpose()
+        };
+        if !(1..=MAX_SLOTS).contains(&self.slots.count()) {
+            bail!("{op}: a filter has 1 to {MAX_SLOTS} slots, not {}", self.slots.count())
+        }
+        let slots = match &self.slots {
+            Slots::Named(slots, count) => {
+                Slots::Named(self.fitting(op, "the kernel index", slots, &[edges], DType::U32)?, *count)
+            }
+            Slots::Spatial(geometry) => {
+                values::real(op, "the positions", &geometry.centres)?;
+                let positions =
+                    |tensor, len| self.fitting(op, "the positions", tensor, &[len, 3], geometry.centres.dtype());
+                let (each, axes) = check::matrix(op, "the extents", &geometry.extents)?;
+                if !(each == 1 || each == centres) || !(axes == 1 || axes == 3) {
+                    bail!("{op}: the shape of the extents must be [1 or {centres}, 1 or 3], not [{each}, {axes}]")
+                }
+                Slots::Spatial(Geometry {
+                    centres: positions(&geometry.centres, centres)?,
+                    neighbours: positions(&geometry.neighbours, neighbours)?,
+                    extents: self.fitting(op, "the extents", &geometry.extents, &[each, axes], dtype)?,
+                    ..*geometry
+                })
+            }
+        };
+        Ok(Self {
+            lists: self.lists.clone(),
+            rows_are_centres: self.rows_are_centres,
+            edge_importance: factors("the neighbour importance", &self.edge_importance, edges)?,
+            point_importance: factors("the point importance", &self.point_importance, neighbours)?,
+            divisors: factors("the divisors", &self.divisors, centres)?,
+            slots,
+        })
+    }
+
+    /// `tensor` as contiguous `dtype`, if it has this shape and is on the list's device.
+    fn fitting(&self, op: &str, name: &str, tensor: &Tensor, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        check::shape(op, name, tensor, shape)?;
+        check::device(op, name, tensor, self.lists.device())?;
+        cast(tensor, dtype)
+    }
+}
+
+impl Slots {
+    pub(crate) fn count(&self) -> usize {
+        match self {
+            Self::Named(_, count) => *count,
+            Self::Spatial(geometry) => geometry.size.iter().fold(1, |count, &len| len.saturating_mul(count)),
+        }
+    }
+}
+
+impl Geometry {
+    /// How far apart the extents of two centres are, and those of two axes.
+    pub(crate) fn extent_strides(&self) -> Result<(usize, usize)> {
+        let (each, axes) = self.extents.dims2()?;
+        Ok((if each == 1 { 0 } else { axes }, usize::from(axes > 1)))
+    }
+}

@@ -1,0 +1,44 @@
+//! What neighbour lists need beyond [`RowLists`] itself.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use crate::check;
+use crate::elementwise::{Operator, combine};
+use crate::lists::{RowLists, SumOptions};
+use crate::rows::{cast, packed};
+
+/// For each source row, the lists that name it, ascending, and if asked for the entry that each came from.
+pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<Tensor>)> {
+    let (splits, index, origins) = on_device!(lists.device(), points::lists::invert(lists, with_origins))?;
+    Ok((RowLists::new(&splits, &index, lists.lists())?, origins))
+}
+
+/// The length of each list, as `f64`.
+pub fn lengths(lists: &RowLists) -> Result<Tensor> {
+    let (splits, count) = (cast(&lists.splits, DType::F64)?.unsqueeze(1)?, lists.lists());
+    combine(&splits.narrow(0, 1, count)?, Operator::Sub, &splits.narrow(0, 0, count)?, None)?.reshape(count)
+}
+
+/// The first `limit` entries of each of the `chosen` lists, which must be distinct.
+pub fn prefixes(lists: &RowLists, chosen: &Tensor, limit: usize) -> Result<RowLists> {
+    check::index("lists", chosen, lists.device())?;
+    let (splits, index) = on_device!(lists.device(), points::lists::prefixes(lists, &packed(chosen)?, limit))?;
+    RowLists::new(&splits, &index, lists.sources)
+}
+
+/// The sum or the mean of each list's rows of `x`. Integers are exact, and their mean is truncated toward zero.
+pub fn sum(op: &str, lists: &RowLists, x: &Tensor, mean: bool) -> Result<Tensor> {
+    if x.dtype().is_float() {
+        let lengths = mean.then(|| lengths(lists)).transpose()?;
+        return lists.sum(x, SumOptions { list_divisors: lengths.as_ref(), ..Default::default() });
+    }
+    if !matches!(x.dtype(), DType::I32 | DType::I64) {
+        bail!("{op}: the values must be floats, i32 or i64, not {}", x.dtype().as_str())
+    }
+    check::shape(op, "the values", x, &[lists.sources, check::matrix(op, "the values", x)?.1])?;
+    check::device(op, "the values", x, lists.device())?;
+    match on_device!(x.device(), points::lists::sum_integers(lists, &packed(x)?, mean))? {
+        Some(sums) => Ok(sums),
+        None => bail!("{op}: a sum leaves the range of {}", x.dtype().as_str()),
+    }
+}

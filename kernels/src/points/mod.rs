@@ -1,0 +1,7 @@
+//! Ops on float positions: searches, voxels, and convolutions over neighbour lists.
+
+pub mod conv;
+pub mod lists;
+pub mod search;
+pub mod values;
+pub mod voxels;

@@ -1,0 +1,176 @@
+//! Neighbour searches in a k-d tree per batch item.
+//!
+//! A subtree is skipped by the distance to its bounding box. That distance goes through the same roundings as the
+//! distance to a point, and rounding is monotonic, so a search finds exactly what brute force finds, on any device.
+//! The queries get a tree too: in its order, consecutive queries visit the same nodes.
+
+use std::sync::OnceLock;
+
+use candle_core::{DType, Device, Result, Tensor, bail};
+
+use super::values;
+use crate::cpu::points::tree::Tree as CpuTree;
+use crate::lists::RowLists;
+use crate::rows::{copy, packed};
+use crate::{MAX_ROWS, check, cpu};
+
+/// How the distance between two points is measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Metric {
+    /// `|dx| + |dy| + |dz|`.
+    L1,
+    /// `dx² + dy² + dz²`. Distances are returned **squared**, and compared with the squared radius.
+    #[default]
+    L2,
+    /// `max(|dx|, |dy|, |dz|)`.
+    Linf,
+}
+
+/// Finite `[points, 3]` positions, cut into batch items.
+pub struct Cloud {
+    pub(crate) positions: Tensor,
+    pub(crate) items: Vec<u32>,
+    tree: OnceLock<Tree>,
+}
+
+enum Tree {
+    F32(CpuTree<f32>),
+    F64(CpuTree<f64>),
+    #[cfg(feature = "cuda")]
+    Cuda(crate::cuda::points::search::Tree),
+}
+
+/// Which points a search reports.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    /// How many, or how far.
+    pub reach: Reach<'a>,
+    /// The measure of distance.
+    pub metric: Metric,
+    /// Leaves out the points that lie on the query.
+    pub ignore_query_point: bool,
+}
+
+/// How far a search looks.
+#[derive(Clone, Copy)]
+pub enum Reach<'a> {
+    /// The points in a ball, by ascending index.
+    Ball {
+        /// One for all queries or one each, in the type of the positions.
+        radii: &'a Tensor,
+        /// Whether the surface belongs to the ball.
+        inclusive: bool,
+    },
+    /// This many points, by ascending distance and then index.
+    Nearest(usize),
+}
+
+impl Cloud {
+    /// Item `b` is the rows `splits[b]..splits[b + 1]`. The positions are copied, so they stay as they were checked.
+    pub fn new(op: &str, positions: &Tensor, splits: &[usize]) -> Result<Self> {
+        let (rows, _) = check::matrix(op, "the positions", positions)?;
+        check::shape(op, "the positions", positions, &[rows, 3])?;
+        check::count(op, "coordinates", &[rows, 3])?;
+        values::finite(op, "the positions", positions)?;
+        let items = item_splits(op, splits, rows)?;
+        Ok(Self { positions: copy(positions)?, items, tree: OnceLock::new() })
+    }
+
+    /// The positions, contiguous.
+    pub fn positions(&self) -> &Tensor {
+        &self.positions
+    }
+
+    /// The number of points.
+    pub fn rows(&self) -> usize {
+        self.positions.dims()[0]
+    }
+
+    /// The neighbours of each query among the points of its own item.
+    pub fn search(&self, op: &str, queries: &Self, search: Search) -> Result<RowLists> {
+        self.check_queries(op, queries)?;
+        let packed_radii;
+        let reach = match search.reach {
+            Reach::Ball { radii, inclusive } => {
+                packed_radii = queries.checked_radii(op, radii)?;
+                Reach::Ball { radii: &packed_radii, inclusive }
+            }
+            Reach::Nearest(0) => bail!("{op}: k must be at least 1"),
+            Reach::Nearest(k) => {
+                let largest = self.items.windows(2).map(|item| (item[1] - item[0]) as usize).max().unwrap_or(0);
+                check::count(op, "neighbours", &[queries.rows(), k.min(largest)])?;
+                Reach::Nearest(k.min(largest).max(1))
+            }
+        };
+        let search = Search { reach, ..search };
+        let found = match (self.tree()?, queries.tree()?) {
+            (Tree::F32(tree), Tree::F32(groups)) => cpu::points::search::run(tree, groups, search),
+            (Tree::F64(tree), Tree::F64(groups)) => cpu::points::search::run(tree, groups, search),
+            #[cfg(feature = "cuda")]
+            (Tree::Cuda(tree), Tree::Cuda(groups)) => tree.search(groups, search),
+            _ => bail!("{op}: the points and the queries differ in type"),
+        };
+        match found? {
+            Some((splits, index)) => RowLists::new(&splits, &index, self.rows()),
+            None => bail!("{op}: the search finds more than the limit of {MAX_ROWS} neighbours"),
+        }
+    }
+
+    /// The distance of each entry from its query, over the threshold of that query's radius if there are `radii`.
+    pub fn distances(
+        &self,
+        queries: &Self,
+        lists: &RowLists,
+        metric: Metric,
+        radii: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        self.check_queries("distances", queries)?;
+        check::shape("distances", "the row splits", &lists.splits, &[queries.rows() + 1])?;
+        check::device("distances", "the list", &lists.splits, self.positions.device())?;
+        let radii = radii.map(|radii| queries.checked_radii("distances", radii)).transpose()?;
+        let (points, queries) = (&self.positions, &queries.positions);
+        on_device!(points.device(), points::search::distances(points, queries, lists, metric, radii.as_ref()))
+    }
+
+    fn tree(&self) -> Result<&Tree> {
+        if let Some(tree) = self.tree.get() {
+            return Ok(tree);
+        }
+        let tree = match self.positions.device() {
+            Device::Cpu if self.positions.dtype() == DType::F32 => Tree::F32(CpuTree::new(self)?),
+            Device::Cpu => Tree::F64(CpuTree::new(self)?),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => Tree::Cuda(crate::cuda::points::search::Tree::new(self)?),
+            other => return Err(check::unsupported_device(other)),
+        };
+        Ok(self.tree.get_or_init(|| tree))
+    }
+
+    fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
+        let (own, other) = (self.items.len() - 1, queries.items.len() - 1);
+        if own != other {
+            bail!("{op}: the points have {own} batch items, but the queries have {other}")
+        }
+        check::dtype(op, "the queries", &queries.positions, self.positions.dtype())?;
+        check::device(op, "the queries", &queries.positions, self.positions.device())
+    }
+
+    fn checked_radii(&self, op: &str, radii: &Tensor) -> Result<Tensor> {
+        if radii.dims() != [1] {
+            check::shape(op, "the radii", radii, &[self.rows()])?;
+        }
+        check::dtype(op, "the radii", radii, self.positions.dtype())?;
+        check::device(op, "the radii", radii, self.positions.device())?;
+        packed(radii)
+    }
+}
+
+/// `splits` as `u32`, if they cut `rows` rows into batch items.
+pub(crate) fn item_splits(op: &str, splits: &[usize], rows: usize) -> Result<Vec<u32>> {
+    check::count(op, "points", &[rows])?;
+    if splits.first() != Some(&0) || splits.last() != Some(&rows) || !splits.is_sorted() {
+        bail!("{op}: the row splits must go from 0 to {rows} and never decrease, but are {splits:?}")
+    }
+    Ok(splits.iter().map(|&split| split as u32).collect())
+}

@@ -1,0 +1,136 @@
+//! Points in the cells of a grid.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use super::search::item_splits;
+use super::values::{self, rounded};
+use crate::coordinates::{CoordinateSet, batch_indices};
+use crate::lists::RowLists;
+use crate::rows::{gather, packed};
+use crate::{MAX_DIMENSION, check};
+
+/// One axis of a grid, with each number rounded to the type of the positions.
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub(crate) origin: f64,
+    pub(crate) per_unit: f64,
+    /// A point is left out unless it is from `low` to `high` and its cell is below `cells`.
+    pub(crate) low: f64,
+    pub(crate) high: f64,
+    pub(crate) cells: f64,
+}
+
+impl Axis {
+    /// Cells of `size` in both directions from 0.
+    pub fn endless(op: &str, size: f64, dtype: DType) -> Result<Self> {
+        values::length(op, "the voxel size", size, dtype)?;
+        // Rounding an `f64` result of `f32` operands gives what `f32` arithmetic gives.
+        let per_unit = rounded(rounded(size, dtype).recip(), dtype);
+        Ok(Self { origin: 0.0, per_unit, low: f64::NEG_INFINITY, high: f64::INFINITY, cells: f64::INFINITY })
+    }
+
+    /// Cells of `size` from `low` to `high`.
+    pub fn bounded(op: &str, size: f64, low: f64, high: f64, dtype: DType) -> Result<Self> {
+        let per_unit = Self::endless(op, size, dtype)?.per_unit;
+        let [low, high] = [low, high].map(|end| rounded(end, dtype));
+        let cells = rounded(rounded(high - low, dtype) * per_unit, dtype).ceil();
+        if !(low <= high && cells <= 2f64.powi(31)) {
+            bail!("{op}: the range {low}..={high} must ascend and hold at most 2^31 voxels of size {size}")
+        }
+        Ok(Self { origin: low, per_unit, low, high, cells })
+    }
+}
+
+/// The `i32 [points, 1 + axes]` batch item and cell of each point. A point that is left out has a negative item.
+pub fn cells(op: &str, positions: &Tensor, splits: &[usize], axes: &[Axis]) -> Result<Tensor> {
+    let (rows, _) = check::matrix(op, "the positions", positions)?;
+    if !(1..=MAX_DIMENSION).contains(&axes.len()) {
+        bail!("{op}: a grid has 1 to {MAX_DIMENSION} axes, not {}", axes.len())
+    }
+    check::shape(op, "the positions", positions, &[rows, axes.len()])?;
+    values::real(op, "the positions", positions)?;
+    let items = item_splits(op, splits, rows)?;
+    let cells = on_device!(positions.device(), points::voxels::cells(&packed(positions)?, &items, axes))?;
+    let allowed = f64::from(crate::coordinates::SKIPPED)..=f64::MAX;
+    if let Some((at, _)) = values::first_fault(&cells.narrow(1, 0, 1)?, allowed, false)? {
+        let position = crate::rows::cast(&positions.get(at[0])?, DType::F64)?.to_vec1::<f64>()?;
+        bail!("{op}: the voxel of point {}, {position:?}, is outside the range of i32", at[0])
+    }
+    Ok(cells)
+}
+
+/// The occupied cells of a grid.
+pub struct Occupied {
+    /// `i32 [voxels, 1 + axes]`: each voxel's batch item and cell.
+    pub coordinates: Tensor,
+    /// The points of each voxel, ascending.
+    pub members: RowLists,
+    /// The voxel of each point.
+    pub voxel_of_point: Tensor,
+    /// The voxels of each batch item.
+    pub items: RowLists,
+}
+
+/// Groups the result of [`cells`], sorted by item and then from the first axis to the last, or from the last.
+pub fn occupied(op: &str, cells: &Tensor, items: usize, last_axis_first: bool) -> Result<Occupied> {
+    let width = check::matrix(op, "the cells", cells)?.1;
+    let (set, merged) = CoordinateSet::from_derived(op, cells, &vec![1; width.saturating_sub(1)])?;
+    let columns: Vec<_> = (0..width).map(|at| if last_axis_first { (width - at) % width } else { at }).collect();
+    let order = on_device!(cells.device(), points::voxels::sort_rows(set.coordinates(), &columns))?;
+    let ranks = RowLists::group(&order, set.rows())?;
+    let voxel_of_point = on_device!(cells.device(), points::voxels::look_up(ranks.index(), &merged.inverse))?;
+    let coordinates = gather(set.coordinates(), &order)?;
+    let items = RowLists::group(&batch_indices(&coordinates)?, items)?;
+    Ok(Occupied { members: RowLists::group(&voxel_of_point, set.rows())?, coordinates, voxel_of_point, items })
+}
+
+/// For each 3-D point and its row of [`cells`], the cell's centre and, as a column, minus the squared distance to it.
+pub fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(Tensor, Tensor)> {
+    let rows = check_cells(cells)?;
+    check::shape("voxel centres", "the positions", positions, &[rows, 3])?;
+    check::device("voxel centres", "the positions", positions, cells.device())?;
+    values::real("voxel centres", "the positions", positions)?;
+    on_device!(cells.device(), points::voxels::centres(&packed(positions)?, &packed(cells)?, size))
+}
+
+/// The factors of Open3D's spatial hash.
+pub(crate) const HASH_FACTORS: [i32; 3] = [73_856_096, 193_649_663, 83_492_791];
+
+/// The bucket of each 3-D row of [`cells`], where item `b` has the buckets `splits[b]..splits[b + 1]`.
+pub fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
+    check_cells(cells)?;
+    check::index("spatial hash", splits, cells.device())?;
+    on_device!(cells.device(), points::voxels::buckets(&packed(cells)?, &packed(splits)?))
+}
+
+fn check_cells(cells: &Tensor) -> Result<usize> {
+    let (rows, _) = check::matrix("voxels", "the cells", cells)?;
+    check::shape("voxels", "the cells", cells, &[rows, 4])?;
+    check::dtype("voxels", "the cells", cells, DType::I32)?;
+    Ok(rows)
+}
+
+/// The eight grid points around each of some samples, as `[items, samples, 8]` tensors.
+pub struct Corners {
+    /// `i32`: the place in the item's own grid.
+    pub places: Tensor,
+    /// `u32`: the place in the grids of all items, one after the other.
+    pub rows: Tensor,
+    /// The trilinear weights, in the type of the coordinates.
+    pub weights: Tensor,
+}
+
+/// The corners of `[items, 3, samples]` coordinates in cubic grids of side `resolution`.
+pub fn corners(op: &str, coordinates: &Tensor, resolution: usize) -> Result<Corners> {
+    let &[items, 3, samples] = coordinates.dims() else {
+        bail!("{op}: the shape of the coordinates must be [batch, 3, points], not {:?}", coordinates.dims())
+    };
+    check::count(op, "corners", &[items, samples, 8])?;
+    check::count(op, "grid points", &[items, resolution, resolution, resolution])?;
+    if resolution.checked_pow(3).is_none_or(|places| i32::try_from(places).is_err()) {
+        bail!("{op}: a grid of side {resolution} has more points than i32 can number")
+    }
+    let last = resolution as f64 - 1.0;
+    values::within(op, "the coordinates", coordinates, 0.0..=last, &format!("from 0 to {last}"))?;
+    on_device!(coordinates.device(), points::voxels::corners(&packed(coordinates)?, resolution))
+}
