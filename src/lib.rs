@@ -4,6 +4,8 @@
 //! A [`TensorField`] holds features on points and goes to voxels and back. Every op is a candle op, so
 //! `loss.backward()` reaches through all of them. [`nn`] has the layers, models, losses and optimizers.
 
+pub mod points;
+
 pub use candle_core;
 pub use candle_minkowski_coordinate_map::{
     AllReduce, AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Profile,

@@ -12,6 +12,7 @@ mod window;
 
 pub mod derive;
 pub mod kernel_map;
+pub mod points;
 pub mod row_map;
 
 pub use axes::PerAxis;

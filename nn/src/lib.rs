@@ -11,6 +11,7 @@ mod parameters;
 mod schedule;
 mod weights;
 
+pub mod points;
 pub mod spconv;
 
 pub use layers::activation::{Activation, Apply, Dropout};

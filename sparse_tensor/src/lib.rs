@@ -11,6 +11,7 @@ mod tensor;
 
 pub mod fused;
 pub mod loss;
+pub mod points;
 
 pub use features::Features;
 pub use field::TensorField;

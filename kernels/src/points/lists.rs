@@ -13,6 +13,11 @@ pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<
     Ok((RowLists::new(&splits, &index, lists.lists())?, origins))
 }
 
+/// The splits of a few lists, such as a batch's items, on the host.
+pub fn host_splits(lists: &RowLists) -> Result<Vec<usize>> {
+    Ok(lists.splits.to_vec1::<u32>()?.into_iter().map(|split| split as usize).collect())
+}
+
 /// The length of each list, as `f64`.
 pub fn lengths(lists: &RowLists) -> Result<Tensor> {
     let (splits, count) = (cast(&lists.splits, DType::F64)?.unsqueeze(1)?, lists.lists());

@@ -14,6 +14,14 @@ pub fn real(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
     }
 }
 
+/// Requires a tensor that autograd does not track, so that no gradient is dropped without a word.
+pub fn constant(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
+    if tensor.track_op() {
+        bail!("{op}: there is no gradient for {name}; call `detach` to make that explicit")
+    }
+    Ok(())
+}
+
 /// Requires finite `f32` or `f64` values.
 pub fn finite(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
     within(op, name, tensor, f64::MIN..=f64::MAX, "finite")

@@ -1,0 +1,14 @@
+//! Float positions: which of them are near each other, and which share a voxel.
+
+mod cloud;
+mod hash_table;
+mod list;
+mod search;
+mod voxelize;
+
+pub use candle_minkowski_kernels::points::search::Metric;
+pub use cloud::Points;
+pub use hash_table::{HashTableConfig, SpatialHashTable};
+pub use list::NeighborList;
+pub use search::{Distances, Neighbors, SearchConfig, fixed_radius_search, knn_search, radius_search};
+pub use voxelize::{VoxelizeConfig, Voxels, voxelize};

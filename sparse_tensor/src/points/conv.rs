@@ -1,0 +1,215 @@
+//! What the four convolutions on neighbour lists share, and the two whose edges name their slots.
+
+use candle_core::{DType, Result, Tensor, bail};
+use candle_minkowski_coordinate_map::points::NeighborList;
+use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::points::conv::{Edges, Products, Slots};
+use candle_minkowski_kernels::points::{lists, values};
+use candle_minkowski_kernels::{check, rows};
+
+use super::sum::runs;
+use crate::autograd::attach;
+
+/// The inputs that feed each output, and how much each counts. A clone shares its tensors.
+///
+/// The list has a row per output, for the transposed convolutions too.
+#[derive(Clone, Debug)]
+pub struct Neighborhood {
+    list: NeighborList,
+    neighbor_importance: Option<Tensor>,
+    point_importance: Option<Tensor>,
+}
+
+impl Neighborhood {
+    /// Every edge of `list` counts once.
+    pub fn new(list: &NeighborList) -> Self {
+        Self { list: list.clone(), neighbor_importance: None, point_importance: None }
+    }
+
+    /// A factor per edge. Normalisation divides by their sum instead of their number.
+    pub fn neighbor_importance(self, importance: &Tensor) -> Self {
+        Self { neighbor_importance: Some(importance.clone()), ..self }
+    }
+
+    /// A factor per input, or per output in a transposed convolution. Normalisation leaves it out.
+    #[doc(alias("inp_importance", "out_importance"))]
+    pub fn point_importance(self, importance: &Tensor) -> Self {
+        Self { point_importance: Some(importance.clone()), ..self }
+    }
+
+    /// The list of edges.
+    pub fn list(&self) -> &NeighborList {
+        &self.list
+    }
+}
+
+/// The options of every convolution on a neighbour list.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ConvOptions {
+    /// Divides by the total importance of each output's edges, or each input's in a transposed convolution, unless
+    /// that is 0. Off by default.
+    pub normalize: bool,
+    /// The bytes of working memory to stay within, 64 MiB by default. It never changes a bit of the results. One block
+    /// of rows is always worked on, however low this is.
+    #[doc(alias = "max_temp_mem_MB")]
+    pub max_temp_memory: usize,
+}
+
+impl Default for ConvOptions {
+    fn default() -> Self {
+        Self { normalize: false, max_temp_memory: 64 << 20 }
+    }
+}
+
+impl ConvOptions {
+    /// Sets whether to divide by the total importance of the edges.
+    pub fn normalize(self, normalize: bool) -> Self {
+        Self { normalize, ..self }
+    }
+
+    /// Sets the bytes of working memory to stay within.
+    pub fn max_temp_memory(self, max_temp_memory: usize) -> Self {
+        Self { max_temp_memory, ..self }
+    }
+}
+
+/// `out[i]` is the sum over the edges `e` of row `i` of `features[j(e)] @ filters[kernel_index[e]]`.
+///
+/// `filters` is `[..., in, out]`, its leading axes flattened into slots. `kernel_index` is `u8`, `u32`, `i32` or `i64`.
+///
+/// ```
+/// # use candle_core::{Device, Tensor};
+/// # use candle_minkowski_coordinate_map::points::NeighborList;
+/// # use candle_minkowski_sparse_tensor::points::*;
+/// let device = &Device::Cpu;
+/// let (features, filters) = (Tensor::new(&[[1f32], [2.]], device)?, Tensor::new(&[[[10f32]], [[100.]]], device)?);
+/// let neighborhood = Neighborhood::new(&NeighborList::from_rows(&[[0, 1]], 2, device)?);
+/// let out = sparse_conv(&features, &filters, &neighborhood, &Tensor::new(&[1u8, 0], device)?, &ConvOptions::default())?;
+/// assert_eq!(out.to_vec2::<f32>()?, [[120.]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+pub fn sparse_conv(
+    features: &Tensor,
+    filters: &Tensor,
+    neighborhood: &Neighborhood,
+    kernel_index: &Tensor,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    let op = Convolution { name: "sparse_conv", transposed: false, neighborhood, options };
+    op.run(features, filters, named_slots(op.name, filters, kernel_index)?)
+}
+
+/// The adjoint of [`sparse_conv`]: it normalises per input, and its point importance is per output.
+pub fn sparse_conv_transpose(
+    features: &Tensor,
+    filters: &Tensor,
+    neighborhood: &Neighborhood,
+    kernel_index: &Tensor,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    let op = Convolution { name: "sparse_conv_transpose", transposed: true, neighborhood, options };
+    op.run(features, filters, named_slots(op.name, filters, kernel_index)?)
+}
+
+fn named_slots(op: &str, filters: &Tensor, kernel_index: &Tensor) -> Result<Slots> {
+    let (slots, ..) = filter_shape(op, filters)?;
+    Ok(Slots::Named(values::indices(op, "the kernel index", kernel_index, slots)?, slots))
+}
+
+/// The slots, input channels and output channels.
+fn filter_shape(op: &str, filters: &Tensor) -> Result<(usize, usize, usize)> {
+    match filters.dims() {
+        [slots @ .., channels, columns] => Ok((slots.iter().product(), *channels, *columns)),
+        dims => bail!("{op}: the shape of the filters must be [..., in, out], not {dims:?}"),
+    }
+}
+
+/// One call of a convolution.
+#[derive(Clone, Copy)]
+pub(super) struct Convolution<'a> {
+    pub(super) name: &'static str,
+    pub(super) transposed: bool,
+    pub(super) neighborhood: &'a Neighborhood,
+    pub(super) options: &'a ConvOptions,
+}
+
+impl Convolution<'_> {
+    pub(super) fn run(self, features: &Tensor, filters: &Tensor, slots: Slots) -> Result<Tensor> {
+        let (op, list, memory) = (self.name, self.neighborhood.list.clone(), self.options.max_temp_memory);
+        let (shape, wide) = (filter_shape(op, filters)?, check::wide(features.dtype()));
+        check::float(op, "the features", features)?;
+        check::shape(op, "the features", features, &[list.num_points(), shape.1])?;
+        if filters.dtype() != features.dtype() && filters.dtype() != wide {
+            bail!("{op}: {} features do not go with {} filters", features.dtype().as_str(), filters.dtype().as_str())
+        }
+        let edges = self.edges(slots)?;
+        let products = Products { filters: Some(&rows::packed(filters)?.reshape(shape)?), partner: None, memory };
+        let (Some(out), _) = edges.apply(op, &rows::cast(features, wide)?, products)? else {
+            bail!("{op}: the kernel gave no result")
+        };
+        let output = rows::cast(&{ out }, features.dtype())?;
+
+        attach(op, &[features, filters], output, move |saved| {
+            let turned_filters = saved.inputs[1].reshape(shape)?.transpose(1, 2)?;
+            let products = Products {
+                filters: saved.wants(0).then_some(&turned_filters),
+                partner: saved.wants(1).then_some(&saved.inputs[0]),
+                memory,
+            };
+            let (of_features, turned) =
+                adjoint(&edges, &list)?.apply(op, &rows::cast(saved.gradient, wide)?, products)?;
+            Ok(vec![of_features, turned.map(|turned| turned.transpose(1, 2)).transpose()?])
+        })
+    }
+
+    fn edges(self, slots: Slots) -> Result<Edges> {
+        let (op, Neighborhood { list, neighbor_importance, point_importance }) = (self.name, self.neighborhood);
+        let points = if self.transposed { list.num_rows() } else { list.num_points() };
+        for (name, importance, len) in [
+            ("the neighbour importance", neighbor_importance, list.num_edges()),
+            ("the point importance", point_importance, points),
+        ] {
+            let Some(importance) = importance else { continue };
+            values::constant(op, name, importance)?;
+            check::float(op, name, importance)?;
+            check::shape(op, name, importance, &[len])?;
+            check::device(op, name, importance, list.device())?;
+        }
+        Ok(Edges {
+            lists: list.lists().clone(),
+            rows_are_centres: !self.transposed,
+            edge_importance: neighbor_importance.clone(),
+            point_importance: point_importance.clone(),
+            divisors: self.options.normalize.then(|| self.total_importance()).transpose()?,
+            slots,
+        })
+    }
+
+    /// The sum of the edges' importance per output, or per input if transposed.
+    fn total_importance(self) -> Result<Tensor> {
+        let Neighborhood { list, neighbor_importance, .. } = self.neighborhood;
+        let Some(importance) = neighbor_importance else {
+            return lists::lengths(if self.transposed { list.inverse()? } else { list }.lists());
+        };
+        let edges = if self.transposed {
+            let origins = list.origins()?;
+            RowLists::new(list.inverse()?.row_splits(), origins, list.num_edges())?
+        } else {
+            runs(list.row_splits(), list.num_edges())?
+        };
+        lists::sum(self.name, &edges, &rows::cast(importance, DType::F64)?.unsqueeze(1)?, false)?.squeeze(1)
+    }
+}
+
+/// The same edges from their other end.
+fn adjoint(edges: &Edges, list: &NeighborList) -> Result<Edges> {
+    let edge_importance =
+        edges.edge_importance.as_ref().map(|importance| list.invert_attributes(importance)).transpose()?;
+    let slots = match &edges.slots {
+        Slots::Named(index, count) => Slots::Named(list.invert_attributes(index)?, *count),
+        spatial => spatial.clone(),
+    };
+    let lists = list.inverse()?.lists().clone();
+    Ok(Edges { lists, rows_are_centres: !edges.rows_are_centres, edge_importance, slots, ..edges.clone() })
+}

@@ -1,0 +1,153 @@
+//! One point and one feature vector per occupied voxel.
+
+use candle_core::{DType, Result, Tensor, bail};
+use candle_minkowski_coordinate_map::points::Points;
+use candle_minkowski_kernels::lists::{RowLists, SumOptions};
+use candle_minkowski_kernels::points::lists;
+use candle_minkowski_kernels::points::voxels::{self, Axis, Occupied};
+use candle_minkowski_kernels::{check, rows};
+
+use crate::SparseTensor;
+use crate::autograd::attach;
+
+const OP: &str = "voxel_pooling";
+
+/// Where a voxel's pooled point lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PositionMode {
+    /// At the mean of its points.
+    #[default]
+    Average,
+    /// At its point nearest to the centre, the first on a tie.
+    NearestNeighbor,
+    /// At its centre.
+    Center,
+}
+
+/// How a voxel's features are pooled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FeatureMode {
+    /// Their mean. That of integers is truncated toward zero.
+    #[default]
+    Average,
+    /// Those of the point nearest to the centre, the first on a tie.
+    NearestNeighbor,
+    /// Their maximum per channel. The first point that holds it gets the gradient.
+    Max,
+}
+
+/// The modes of [`voxel_pooling`]. Both average by default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct VoxelPoolingConfig {
+    /// Where a voxel's pooled point lies.
+    pub position_fn: PositionMode,
+    /// How a voxel's features are pooled.
+    pub feature_fn: FeatureMode,
+}
+
+impl VoxelPoolingConfig {
+    /// Sets where a voxel's pooled point lies.
+    pub fn position_fn(self, position_fn: PositionMode) -> Self {
+        Self { position_fn, ..self }
+    }
+
+    /// Sets how a voxel's features are pooled.
+    pub fn feature_fn(self, feature_fn: FeatureMode) -> Self {
+        Self { feature_fn, ..self }
+    }
+}
+
+/// One row per occupied voxel, ascending by batch item, then x, then y, then z.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PooledPoints {
+    /// The pooled positions, in the batch items of the input.
+    pub points: Points,
+    /// The pooled `[voxels, channels]` features.
+    pub features: Tensor,
+    /// `i32 [voxels, 4]`: the batch item and the voxel.
+    pub coordinates: Tensor,
+    /// `u32`: the row of each input point, with which `index_select` takes results back to the points.
+    pub voxel_of_point: Tensor,
+}
+
+impl PooledPoints {
+    /// The features on their voxels, row for row, for the sparse layers. Gradients pass through.
+    pub fn to_sparse(&self) -> Result<SparseTensor> {
+        SparseTensor::new(self.features.clone(), &self.coordinates)
+    }
+}
+
+/// Merges the points of each batch item that share a voxel, `floor(position * (1 / voxel_size))`.
+///
+/// `features` is `[points, channels]` of a float type, `i32` or `i64`. Floats have a gradient.
+///
+/// ```
+/// # use candle_core::{Device, Tensor};
+/// # use candle_minkowski_coordinate_map::points::Points;
+/// # use candle_minkowski_sparse_tensor::points::*;
+/// let points = Points::new(&Tensor::new(&[[0.25f32, 0., 0.], [-3., 0., 0.], [0.75, 0., 0.]], &Device::Cpu)?)?;
+/// let features = Tensor::new(&[[-3f32], [7.], [-1.]], &Device::Cpu)?;
+/// let pooled = voxel_pooling(&points, &features, 1.0, &VoxelPoolingConfig::default().feature_fn(FeatureMode::Max))?;
+/// assert_eq!(pooled.points.positions().to_vec2::<f32>()?, [[-3., 0., 0.], [0.5, 0., 0.]]);
+/// assert_eq!(pooled.features.to_vec2::<f32>()?, [[7.], [-1.]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+pub fn voxel_pooling(
+    points: &Points,
+    features: &Tensor,
+    voxel_size: f64,
+    config: &VoxelPoolingConfig,
+) -> Result<PooledPoints> {
+    let (_, channels) = check::matrix(OP, "the features", features)?;
+    check::shape(OP, "the features", features, &[points.len(), channels])?;
+    check::device(OP, "the features", features, points.device())?;
+    if !matches!(features.dtype(), DType::I32 | DType::I64) && check::float(OP, "the features", features).is_err() {
+        bail!("{OP}: the features must be floats, i32 or i64, not {}", features.dtype().as_str())
+    }
+    let (positions, axis) = (points.positions(), Axis::endless(OP, voxel_size, points.dtype())?);
+    let cells = voxels::cells(OP, positions, points.row_splits(), &[axis; 3])?;
+    let grid = voxels::occupied(OP, &cells, points.batch_size(), false)?;
+
+    // Each point's voxel centre, and each voxel's point nearest to that.
+    let central = || -> Result<_> {
+        let (centres, closeness) = voxels::centres(positions, &cells, voxel_size)?;
+        Ok((centres, grid.members.max(&closeness)?.1.squeeze(1)?))
+    };
+    let pooled_positions = match config.position_fn {
+        PositionMode::Average => lists::sum(OP, &grid.members, positions, true)?,
+        PositionMode::NearestNeighbor => rows::gather(positions, &central()?.1)?,
+        PositionMode::Center => central().and_then(|(centres, nearest)| rows::gather(&centres, &nearest))?,
+    };
+    let features = match config.feature_fn {
+        FeatureMode::Average => average(features, &grid)?,
+        FeatureMode::NearestNeighbor => crate::ops::rows::select(features, &central()?.1)?,
+        FeatureMode::Max => maximum(features, &grid)?,
+    };
+    let points = Points::batched(&pooled_positions, &lists::host_splits(&grid.items)?)?;
+    Ok(PooledPoints { points, features, coordinates: grid.coordinates, voxel_of_point: grid.voxel_of_point })
+}
+
+fn average(features: &Tensor, grid: &Occupied) -> Result<Tensor> {
+    let (members, voxel_of_point) = (grid.members.clone(), grid.voxel_of_point.clone());
+    attach(OP, &[features], lists::sum(OP, &members, features, true)?, move |saved| {
+        let options = SumOptions { source_divisors: Some(&lists::lengths(&members)?), ..SumOptions::default() };
+        Ok(vec![Some(to_points(saved.gradient, &voxel_of_point, options)?)])
+    })
+}
+
+fn maximum(features: &Tensor, grid: &Occupied) -> Result<Tensor> {
+    let ((maxima, winners), voxel_of_point) = (grid.members.max(features)?, grid.voxel_of_point.clone());
+    attach(OP, &[features], maxima, move |saved| {
+        let options = SumOptions { only_for: Some(&winners), ..SumOptions::default() };
+        Ok(vec![Some(to_points(saved.gradient, &voxel_of_point, options)?)])
+    })
+}
+
+/// Gives each point its share of its voxel's gradient.
+fn to_points(gradient: &Tensor, voxel_of_point: &Tensor, share: SumOptions) -> Result<Tensor> {
+    RowLists::from_table(&voxel_of_point.unsqueeze(1)?, gradient.dim(0)?)?.sum(gradient, share)
+}
