@@ -6,6 +6,8 @@
 mod common;
 mod minkowski;
 mod minkowski_case;
+mod open3d;
+mod open3d_case;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -48,4 +50,9 @@ fn run_set(set: &str, runner: Runner) {
 #[test]
 fn minkowski() {
     run_set("minkowski", minkowski::run);
+}
+
+#[test]
+fn open3d() {
+    run_set("open3d", open3d::run);
 }
