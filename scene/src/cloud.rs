@@ -1,0 +1,199 @@
+//! Points and their attributes, in memory.
+
+use std::collections::BTreeMap;
+
+use crate::error::{bail, ensure};
+use crate::field::{find_name, leading};
+use crate::{Error, Field, Result, Units, limits};
+
+/// Positions in f64, with any number of [`Field`]s. Points whose position is not finite keep their place.
+///
+/// ```
+/// use candle_minkowski_scene::{Field, PointCloud};
+///
+/// let mut cloud = PointCloud::new(vec![[0.0, 0.0, 0.0], [1.0, 0.5, 7.0]])?;
+/// cloud.set_field(Field::new("label", [2u8, 6]))?;
+/// assert_eq!(cloud.field("classification").and_then(|labels| labels.get(1)), Some(6.0));
+/// # Ok::<(), candle_minkowski_scene::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct PointCloud {
+    positions: Vec<[f64; 3]>,
+    pub(crate) fields: Vec<Field>,
+    units: Units,
+    pub(crate) source: Source,
+}
+
+/// What a file said beyond its numbers, kept for describing it and for writing it out again.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Source {
+    /// The names in the file, positions included. `None` where it has no header.
+    pub names: Option<Vec<String>>,
+    /// The image height and the sensor pose of a PCD file.
+    pub camera: Option<(u64, [f64; 7])>,
+    /// Columns of a text file that hold words, by name.
+    pub words: Vec<(String, Vec<String>)>,
+}
+
+impl PointCloud {
+    /// A cloud with no fields.
+    pub fn new(positions: Vec<[f64; 3]>) -> Result<Self> {
+        check_count(positions.len() as u64)?;
+        Ok(Self { positions, ..Self::default() })
+    }
+
+    /// Makes the positions out of the fields named x, y and z.
+    pub(crate) fn from_fields(mut fields: Vec<Field>) -> Result<Self> {
+        let names: Vec<String> = fields.iter().map(|field| field.name.clone()).collect();
+        let mut axis = |axis| match find_name(fields.iter().map(Field::name), axis) {
+            Some(index) if fields[index].width == 1 => Ok(fields.remove(index)),
+            _ => bail!("there is no field {axis} among [{}]", names.join(", ")),
+        };
+        let [x, y, z] = [axis("x")?, axis("y")?, axis("z")?];
+        let mut cloud = Self::new(x.values().zip(y.values()).zip(z.values()).map(|((x, y), z)| [x, y, z]).collect())?;
+        for field in [&x, &y, &z].into_iter().chain(&fields) {
+            cloud.check_length(field)?;
+        }
+        cloud.fields = fields;
+        cloud.units = crate::io::units_in_names(&x.name, &z.name);
+        cloud.source.names = Some(names);
+        Ok(cloud)
+    }
+
+    /// The number of points.
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// Whether there are no points.
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// The positions, in the cloud's [`units`](Self::units).
+    pub fn positions(&self) -> &[[f64; 3]] {
+        &self.positions
+    }
+
+    /// The units of the positions.
+    pub fn units(&self) -> Units {
+        self.units
+    }
+
+    /// States the units of the positions. The numbers stay as they are.
+    pub fn set_units(&mut self, units: Units) {
+        self.units = units;
+    }
+
+    /// Every field but the positions.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// The names in the header of the file that the cloud was read from, positions included.
+    pub fn names_in_file(&self) -> Option<&[String]> {
+        self.source.names.as_deref()
+    }
+
+    /// The field of that name or, failing that, of another spelling of it: `return_number` finds `ReturnNumber`,
+    /// and `classification` finds `label`.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.field_index(name).map(|index| &self.fields[index])
+    }
+
+    /// Adds a field, or replaces the one of exactly that name.
+    pub fn set_field(&mut self, field: Field) -> Result<()> {
+        self.check_length(&field)?;
+        match self.fields.iter_mut().find(|old| old.name == field.name) {
+            Some(old) => *old = field,
+            None => self.fields.push(field),
+        }
+        Ok(())
+    }
+
+    /// The number of points whose x, y and z are all finite.
+    pub fn finite_points(&self) -> usize {
+        self.positions.iter().filter(|position| is_finite(position)).count()
+    }
+
+    /// The smallest and largest coordinates of the finite points, if there are any.
+    pub fn bounds(&self) -> Option<[[f64; 3]; 2]> {
+        bounds(self.positions.iter().copied().filter(is_finite))
+    }
+
+    /// How many points have each whole-numbered label, if the cloud has a label field.
+    pub fn label_counts(&self) -> Option<BTreeMap<i64, u64>> {
+        let mut counts = BTreeMap::new();
+        for label in self.field("classification")?.values().filter(|label| label.fract() == 0.0) {
+            *counts.entry(label as i64).or_default() += 1;
+        }
+        Some(counts)
+    }
+
+    pub(crate) fn field_index(&self, name: &str) -> Option<usize> {
+        find_name(self.fields.iter().map(Field::name), name)
+    }
+
+    /// Like [`Self::field`], with an error that says what `user` needed and what there is.
+    pub(crate) fn require(&self, name: &str, user: &str) -> Result<&Field> {
+        self.field(name).ok_or_else(|| {
+            let own = || self.fields.iter().map(Field::name).collect::<Vec<_>>().join(", ");
+            let present = self.names_in_file().map_or_else(own, |names| names.join(", "));
+            Error::Invalid(format!("{user} needs the field `{name}`, but the fields are [{present}]"))
+        })
+    }
+
+    /// Red, green and blue out of the single 32-bit field in which PCD files pack them.
+    pub(crate) fn unpacked_colour(&self) -> Option<[Field; 3]> {
+        let packed = self.field("rgb").filter(|field| field.width == 1 && field.scalar.size() == 4)?;
+        let channel = |name, byte: usize| Field::new(name, packed.bytes.chunks_exact(4).map(|c| leading::<4>(c)[byte]));
+        Some([channel("red", 2), channel("green", 1), channel("blue", 0)])
+    }
+
+    /// Metres per unit on each axis, or the reason why the cloud cannot be measured in metres.
+    pub(crate) fn metres_per_unit(&self) -> Result<[f64; 3]> {
+        const ADVICE: &str = "project them to metres first, or state the units if that is wrong";
+        let [min, max] = self.bounds().unwrap_or_default();
+        let scale = match self.units {
+            Units::Length { horizontal, vertical } => [horizontal, horizontal, vertical],
+            Units::Degrees => bail!("the coordinates are in degrees of longitude and latitude: {ADVICE}"),
+            Units::Unstated => {
+                // Degrees across and metres up make a needle that no scanner produces.
+                let across = (max[0] - min[0]).max(max[1] - min[1]);
+                let on_globe = (0..2).all(|axis| min[axis] >= -180.0 && max[axis] <= 360.0);
+                let needle = across > 0.0 && across < 1.0 && max[2] - min[2] > 100.0 * across;
+                ensure!(!(on_globe && needle), "x and y span only {across:.5} and look like degrees: {ADVICE}");
+                [1.0; 3]
+            }
+        };
+        for axis in 0..3 {
+            ensure!(scale[axis] > 0.0 && scale[axis].is_finite(), "a unit of {} m is not a length", scale[axis]);
+            let (reach, limit) = (min[axis].abs().max(max[axis].abs()) * scale[axis], limits::COORDINATE);
+            ensure!(reach <= limit, "a point lies {reach:e} m from the origin; the limit is {limit:e} m");
+        }
+        Ok(scale)
+    }
+
+    fn check_length(&self, field: &Field) -> Result<()> {
+        let (name, values, points) = (&field.name, field.points(), self.len());
+        ensure!(values == points, "the field `{name}` has {values} values for {points} points");
+        Ok(())
+    }
+}
+
+pub(crate) fn check_count(points: u64) -> Result<usize> {
+    ensure!(points <= limits::POINTS as u64, "{points} points are more than the limit of {}", limits::POINTS);
+    Ok(points as usize)
+}
+
+pub(crate) fn is_finite(position: &[f64; 3]) -> bool {
+    position.iter().all(|value| value.is_finite())
+}
+
+/// The corners of the box around some positions.
+pub(crate) fn bounds(mut positions: impl Iterator<Item = [f64; 3]>) -> Option<[[f64; 3]; 2]> {
+    let first = positions.next()?;
+    Some(positions.fold([first, first], |[min, max], position| {
+        [[0, 1, 2].map(|axis| min[axis].min(position[axis])), [0, 1, 2].map(|axis| max[axis].max(position[axis]))]
+    }))
+}

@@ -1,0 +1,101 @@
+//! What a config has to satisfy beyond its types.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use super::{Config, Feature};
+use crate::error::{bail, ensure};
+use crate::{Result, limits};
+
+/// From a tenth of a millimetre to ten kilometres.
+const LENGTHS: RangeInclusive<f64> = 1e-4..=1e4;
+const FACTORS: RangeInclusive<f64> = -1e12..=1e12;
+
+impl Config {
+    /// Fails with the name of the first setting that is out of range or at odds with another.
+    ///
+    /// Everything that takes a config calls this, so it is needed only to hear of a mistake early.
+    pub fn check(&self) -> Result<()> {
+        within("voxel_size", self.voxel_size, LENGTHS)?;
+        self.check_classes()?;
+        within("the number of features", self.features.len(), 1..=limits::FEATURES)?;
+        self.features.iter().try_for_each(|feature| self.check_feature(feature))?;
+
+        let network = &self.network;
+        within("network.point_channels", network.point_channels, 0..=limits::CHANNELS)?;
+        within("network.stem_channels", network.stem_channels, 1..=limits::CHANNELS)?;
+        within("network.stem_kernel", network.stem_kernel, 1..=7)?;
+        network.layers.iter().try_for_each(|&blocks| within("network.layers", blocks, 1..=limits::BLOCKS))?;
+        network.planes.iter().try_for_each(|&channels| within("network.planes", channels, 1..=limits::CHANNELS))?;
+
+        let augmentation = &self.augmentation;
+        within("augmentation.stretch", augmentation.stretch, 0.0..=0.9)?;
+        within("augmentation.tilt", augmentation.tilt, 0.0..=1.0)?;
+        within("augmentation.thinning", augmentation.thinning, 0.0..=0.99)?;
+        within("augmentation.fading", augmentation.fading, 0.0..=1.0)?;
+
+        let training = &self.training;
+        within("training.steps", training.steps, 1..=1_000_000_000)?;
+        within("training.batch", training.batch, 1..=limits::BATCH)?;
+        within("training.crop_size", training.crop_size, LENGTHS)?;
+        ensure!(training.crop_size >= 4.0 * self.voxel_size, "training.crop_size must be at least 4 voxels");
+        within("training.crop_points", training.crop_points, 16..=100_000_000)?;
+        within("training.learning_rate", training.learning_rate, 0.0..=f64::MAX)?;
+        within("training.weight_decay", training.weight_decay, 0.0..=100.0)?;
+        within("training.warmup", training.warmup, 0.0..=1.0)?;
+        within("training.iou_weight", training.iou_weight, 0.0..=1e6)?;
+        // TOML's integers are signed.
+        within("training.seed", training.seed, 0..=i64::MAX as u64)?;
+        within("training.checkpoint_every", training.checkpoint_every, 0..=1_000_000_000)?;
+        within("training.validate_every", training.validate_every, 0..=1_000_000_000)?;
+
+        within("segmenting.block_points", self.segmenting.block_points, 1000..=limits::POINTS)?;
+        within("segmenting.margin", self.segmenting.margin, 0.0..=*LENGTHS.end())?;
+        within("segmenting.views", self.segmenting.views, 1..=limits::VIEWS)
+    }
+
+    fn check_classes(&self) -> Result<()> {
+        within("the number of classes", self.classes.len(), 2..=limits::CLASSES)?;
+        let (mut names, mut owners) = (HashSet::new(), HashMap::new());
+        for class in &self.classes {
+            let name = &class.name;
+            let printable = !name.trim().is_empty() && name.len() <= 200 && !name.contains(char::is_control);
+            ensure!(printable, "the class name {name:.200?} must be 1 to 200 bytes of printable text");
+            ensure!(names.insert(name), "two classes are named `{name}`");
+            ensure!(!class.codes.is_empty(), "the class `{name}` has no codes");
+            within("a class's weight", class.weight.unwrap_or(1.0), 1e-6..=1e6)?;
+            for code in &class.codes {
+                if let Some(other) = owners.insert(code, name) {
+                    bail!("the code {code} is listed for both `{other}` and `{name}`");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_feature(&self, feature: &Feature) -> Result<()> {
+        let is_label = |field: &&str| crate::field::find_name([*field].into_iter(), &self.label_field).is_some();
+        if let Some(field) = feature.fields().into_iter().find(is_label) {
+            bail!("the feature field `{field}` is the label itself");
+        }
+        match feature {
+            Feature::AboveLowest { windows }
+            | Feature::AboveTerrain { windows }
+            | Feature::BelowHighest { windows } => {
+                within("the number of a feature's windows", windows.len(), 1..=16)?;
+                windows.iter().try_for_each(|&window| within("a feature's window", window, LENGTHS))
+            }
+            Feature::Shape { window } => within("a feature's window", *window, LENGTHS),
+            Feature::Field { scale, offset, .. } | Feature::Colour { scale, offset } => {
+                within("a feature's scale", *scale, FACTORS).and(within("a feature's offset", *offset, FACTORS))
+            }
+            Feature::Constant {} | Feature::Rank { .. } | Feature::Returns {} => Ok(()),
+        }
+    }
+}
+
+fn within<T: PartialOrd + Debug>(name: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+    ensure!(range.contains(&value), "{name} must be from {:?} to {:?}, not {value:?}", range.start(), range.end());
+    Ok(())
+}

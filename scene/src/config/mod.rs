@@ -1,0 +1,215 @@
+//! What to learn and how: the contents of a config file.
+
+mod check;
+mod sections;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+pub use self::sections::{Augmentation, Block, Network, Optimizer, Segmenting, Training};
+use crate::error::{InFile, bail, ensure};
+pub use crate::features::Feature;
+use crate::{Error, Result};
+
+/// The newest layout of configs that this release reads, and the one that it writes.
+const FORMAT: i64 = 1;
+
+/// Classes, features, network and schedule. Every length is in metres.
+///
+/// ```
+/// use candle_minkowski_scene::{Config, Preset};
+///
+/// let config = Config::preset(Preset::Aerial).merged_with("voxel_size = 0.25\ntraining.steps = 100")?;
+/// assert_eq!((config.voxel_size, config.training.steps, config.classes.len()), (0.25, 100, 5));
+/// assert!(config.merged_with("voxelsize = 0.25").is_err());
+/// # Ok::<(), candle_minkowski_scene::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    #[serde(default = "current_format")]
+    format: i64,
+    /// The edge of a voxel.
+    pub voxel_size: f64,
+    /// The field that holds the labels. `classification` and `label` stand for each other.
+    #[serde(default = "usual_label_field")]
+    pub label_field: String,
+    /// What is told apart, in the order of the network's outputs.
+    pub classes: Vec<Class>,
+    /// What the network sees of each point, in the order of its inputs.
+    pub features: Vec<Feature>,
+    /// The shape of the stock network.
+    #[serde(default)]
+    pub network: Network,
+    /// How training crops are varied.
+    #[serde(default)]
+    pub augmentation: Augmentation,
+    /// Batches, loss and schedule.
+    #[serde(default)]
+    pub training: Training,
+    /// How large clouds are cut up for labelling.
+    #[serde(default)]
+    pub segmenting: Segmenting,
+}
+
+fn current_format() -> i64 {
+    FORMAT
+}
+
+fn usual_label_field() -> String {
+    "classification".into()
+}
+
+/// One class, and the label codes that stand for it in files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Class {
+    /// Its name in scores and legends.
+    pub name: String,
+    /// Every code that is read as this class. The first is the one written.
+    pub codes: Vec<u16>,
+    /// Red, green and blue in pictures, instead of a colour from the built-in palette.
+    pub colour: Option<[u8; 3]>,
+    /// Its weight in the cross-entropy, instead of 1.
+    pub weight: Option<f32>,
+}
+
+impl Class {
+    /// A class with the usual colour and weight.
+    pub fn new(name: impl Into<String>, codes: impl Into<Vec<u16>>) -> Self {
+        Self { name: name.into(), codes: codes.into(), colour: None, weight: None }
+    }
+}
+
+/// The configs that come with the crate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Preset {
+    /// Airborne lidar: ground, low and high vegetation, building, other.
+    Aerial,
+    /// Lidar sweeps from a car, in eight of SemanticKITTI's classes.
+    Driving,
+    /// Coloured scans of rooms, in ScanNet's 20 classes. Untuned.
+    Indoor,
+}
+
+impl Preset {
+    /// The preset as a commented config file.
+    pub fn toml(self) -> &'static str {
+        match self {
+            Self::Aerial => include_str!("../../presets/aerial.toml"),
+            Self::Driving => include_str!("../../presets/driving.toml"),
+            Self::Indoor => include_str!("../../presets/indoor.toml"),
+        }
+    }
+}
+
+impl Config {
+    /// A config whose other sections have their defaults, which suit airborne lidar.
+    pub fn new(voxel_size: f64, classes: Vec<Class>, features: Vec<Feature>) -> Self {
+        Self {
+            format: FORMAT,
+            voxel_size,
+            label_field: usual_label_field(),
+            classes,
+            features,
+            network: Network::default(),
+            augmentation: Augmentation::default(),
+            training: Training::default(),
+            segmenting: Segmenting::default(),
+        }
+    }
+
+    /// The settings of a preset.
+    pub fn preset(preset: Preset) -> Self {
+        Self::from_toml(preset.toml()).expect("presets are valid")
+    }
+
+    /// Parses and checks the text of a config file.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        parse_table(text)?;
+        toml::from_str::<Self>(text).map_err(describe)?.checked()
+    }
+
+    /// Reads and checks a config file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        crate::io::read_text(path).and_then(|text| Self::from_toml(&text)).in_file(path)
+    }
+
+    /// This config with the keys that `text` sets replaced. Lists are replaced as a whole.
+    pub fn merged_with(&self, text: &str) -> Result<Self> {
+        let mut table = self.to_table()?;
+        for (key, value) in parse_table(text)? {
+            match (table.get_mut(&key), value) {
+                (Some(Value::Table(section)), Value::Table(changes)) => section.extend(changes),
+                (_, value) => drop(table.insert(key, value)),
+            }
+        }
+        table.try_into::<Self>().map_err(describe)?.checked()
+    }
+
+    /// Like [`Self::merged_with`], for the text of a file.
+    pub fn merged_with_file(&self, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        crate::io::read_text(path).and_then(|text| self.merged_with(&text)).in_file(path)
+    }
+
+    /// The text of a config file with every setting spelled out.
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(Error::invalid)
+    }
+
+    /// The number of values per point that the network is given: those of the features, and, if
+    /// [`Network::point_channels`] is not 0, the height of the point within its voxel.
+    pub fn input_channels(&self) -> usize {
+        self.feature_channels() + usize::from(self.network.point_channels > 0)
+    }
+
+    pub(crate) fn feature_channels(&self) -> usize {
+        self.features.iter().map(Feature::channels).sum()
+    }
+
+    /// The first setting, as `section.key`, in which two configs differ.
+    pub(crate) fn first_difference(&self, other: &Self) -> Result<Option<String>> {
+        let theirs = other.to_table()?;
+        let difference = self.to_table()?.into_iter().find(|(key, value)| theirs.get(key) != Some(value));
+        Ok(difference.map(|(key, value)| {
+            let mut inner = value.as_table().into_iter().flatten();
+            match inner.find(|(name, value)| theirs[&key].get(name) != Some(value)) {
+                Some((name, _)) => format!("{key}.{name}"),
+                None => key,
+            }
+        }))
+    }
+
+    fn to_table(&self) -> Result<Table> {
+        Table::try_from(self).map_err(Error::invalid)
+    }
+
+    fn checked(self) -> Result<Self> {
+        self.check().map(|()| self)
+    }
+}
+
+/// Looks at the format first, so that a newer file is not blamed for keys that this release does not know.
+fn parse_table(text: &str) -> Result<Table> {
+    let table: Table = text.parse().map_err(describe)?;
+    match table.get("format") {
+        None => {}
+        Some(&Value::Integer(format @ 1..)) => ensure!(
+            format <= FORMAT,
+            "this config has format {format}, and this release reads up to {FORMAT}: upgrade candle-minkowski"
+        ),
+        Some(_) => bail!("`format` must be a whole number from 1"),
+    }
+    Ok(table)
+}
+
+fn describe(error: toml::de::Error) -> Error {
+    Error::Invalid(format!("{:.1000}", error.to_string().trim_end().replace("\nin `", " in `")))
+}

@@ -1,0 +1,152 @@
+//! The sections of a config. Their defaults are part of the file format, so they never change.
+
+use serde::{Deserialize, Serialize};
+
+/// The stock network: a MinkUNet, optionally between two layers that work on the points themselves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Network {
+    /// The width of a layer that sees each point before the voxels are formed and again after, so that points in one
+    /// voxel can get different classes. With 0 the network is MinkowskiEngine's plain MinkUNet.
+    pub point_channels: usize,
+    /// The channels of the first convolution.
+    pub stem_channels: usize,
+    /// The kernel size of the first convolution.
+    pub stem_kernel: usize,
+    /// The kind of residual block.
+    pub block: Block,
+    /// Blocks in each of the four stages down and the four stages up.
+    pub layers: [usize; 8],
+    /// Channels in each of those stages. Multiples of 16 run fastest.
+    pub planes: [usize; 8],
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            point_channels: 16,
+            stem_channels: 16,
+            stem_kernel: 3,
+            block: Block::Basic,
+            layers: [1; 8],
+            planes: [32, 32, 48, 64, 48, 32, 32, 32],
+        }
+    }
+}
+
+/// A kind of residual block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Block {
+    /// Two convolutions of size 3, as in MinkUNet 14, 18 and 34.
+    Basic,
+    /// Sizes 1, 3 and 1 with four times the channels outside, as in MinkUNet 50 and 101.
+    Bottleneck,
+}
+
+/// How each training crop is varied at random. The z axis is taken to point up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Augmentation {
+    /// Turn about the z axis by any angle.
+    pub turn: bool,
+    /// Mirror half of the crops.
+    pub mirror: bool,
+    /// Scale x and y by up to this share more or less.
+    pub stretch: f64,
+    /// Add a slope of up to this rise per metre.
+    pub tilt: f64,
+    /// Drop up to this share of the points.
+    pub thinning: f64,
+    /// From 0 to 1, how much to weaken and shift the features that depend on the sensor: `rank`, `field`, `colour`.
+    pub fading: f64,
+}
+
+impl Default for Augmentation {
+    fn default() -> Self {
+        Self { turn: true, mirror: true, stretch: 0.15, tilt: 0.03, thinning: 0.4, fading: 0.0 }
+    }
+}
+
+/// Batches, loss and schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Training {
+    /// Optimizer steps in the run.
+    pub steps: usize,
+    /// Crops per step, on each process.
+    pub batch: usize,
+    /// The side of a crop. Crops are centred near a point of a class that is chosen with equal odds.
+    pub crop_size: f64,
+    /// Denser crops are thinned to about this many points.
+    pub crop_points: usize,
+    /// The optimizer.
+    pub optimizer: Optimizer,
+    /// The rate that is reached after the warm-up. It then falls to zero along a cosine.
+    pub learning_rate: f64,
+    /// The optimizer's weight decay.
+    pub weight_decay: f64,
+    /// The share of the steps over which the rate rises.
+    pub warmup: f64,
+    /// The weight of a soft IoU loss that is added to the cross-entropy.
+    pub iou_weight: f64,
+    /// Fixes the initial weights and every crop.
+    pub seed: u64,
+    /// Steps between checkpoints. With 0, one is written only at the end or on an interruption.
+    pub checkpoint_every: usize,
+    /// Steps between scores on the validation data. With 0, it is scored only at the end.
+    pub validate_every: usize,
+}
+
+impl Default for Training {
+    fn default() -> Self {
+        Self {
+            steps: 3000,
+            batch: 4,
+            crop_size: 22.0,
+            crop_points: 11_000,
+            optimizer: Optimizer::AdamW,
+            learning_rate: 0.006,
+            weight_decay: 0.05,
+            warmup: 0.05,
+            iou_weight: 1.0,
+            seed: 0,
+            checkpoint_every: 250,
+            validate_every: 1000,
+        }
+    }
+}
+
+/// An optimizer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// Adam with decoupled weight decay.
+    AdamW,
+    /// Stochastic gradient descent with a momentum of 0.9.
+    Sgd,
+}
+
+/// How a cloud is cut into blocks for labelling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Segmenting {
+    /// The most points that one block labels, which bounds the network's memory.
+    pub block_points: usize,
+    /// How far a block sees beyond the points that it labels.
+    pub margin: f64,
+    /// The number of turned views that are averaged. Time grows in proportion.
+    pub views: usize,
+}
+
+impl Default for Segmenting {
+    fn default() -> Self {
+        Self { block_points: 400_000, margin: 10.0, views: 1 }
+    }
+}

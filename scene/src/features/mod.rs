@@ -1,0 +1,239 @@
+//! What the network sees of each point. Apart from raw coordinates, no feature changes when a cloud is turned.
+
+mod cells;
+mod height;
+mod shape;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::field::plain_name;
+use crate::{Field, PointCloud, Result};
+
+/// One entry in a config's list of features. A window is the side of a square or cube around the point, in metres.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Feature {
+    /// The number 1, for networks that go by occupancy alone.
+    Constant {},
+    /// `value * scale + offset` of any field, or of `x`, `y` or `z` in metres. Missing values become 0.
+    Field {
+        /// The field's name.
+        field: String,
+        /// The factor.
+        #[serde(default = "one")]
+        scale: f64,
+        /// What is added afterwards.
+        #[serde(default)]
+        offset: f64,
+    },
+    /// A field's rank among the values of its cloud, from -1 to 1, which makes sensors comparable.
+    Rank {
+        /// The field's name.
+        field: String,
+    },
+    /// Three values: red, green and blue, brought to between 0 and 1, then `* scale + offset`.
+    Colour {
+        /// The factor.
+        #[serde(default = "one")]
+        scale: f64,
+        /// What is added afterwards.
+        #[serde(default)]
+        offset: f64,
+    },
+    /// Three values: whether the point is its pulse's last return, whether it is the first, and how many there are.
+    Returns {},
+    /// The height above the lowest point in each window, on a logarithmic scale.
+    AboveLowest {
+        /// One value is made for each.
+        windows: Vec<f64>,
+    },
+    /// The height above what is left when objects narrower than each window are removed. Slopes stay, unlike above.
+    AboveTerrain {
+        /// One value is made for each.
+        windows: Vec<f64>,
+    },
+    /// The depth below the highest point in each window, on a logarithmic scale.
+    BelowHighest {
+        /// One value is made for each.
+        windows: Vec<f64>,
+    },
+    /// Three values about the plane that best fits the window: its roughness, its levelness, and the point's distance.
+    Shape {
+        /// The side of the cube.
+        window: f64,
+    },
+}
+
+fn one() -> f64 {
+    1.0
+}
+
+impl Feature {
+    /// The number of values that it gives the network.
+    pub fn channels(&self) -> usize {
+        match self {
+            Self::Constant {} | Self::Field { .. } | Self::Rank { .. } => 1,
+            Self::Colour { .. } | Self::Returns {} | Self::Shape { .. } => 3,
+            Self::AboveLowest { windows } | Self::AboveTerrain { windows } | Self::BelowHighest { windows } => {
+                windows.len()
+            }
+        }
+    }
+
+    /// The fields that it reads.
+    pub(crate) fn fields(&self) -> Vec<&str> {
+        match self {
+            Self::Field { field, .. } | Self::Rank { field } => vec![field],
+            Self::Colour { .. } => vec!["red", "green", "blue"],
+            Self::Returns {} => vec!["return_number", "number_of_returns"],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether its values depend on the sensor and the light rather than on the geometry.
+    pub(crate) fn is_radiometric(&self) -> bool {
+        match self {
+            Self::Field { field, .. } => axis_named(field).is_none(),
+            other => matches!(other, Self::Rank { .. } | Self::Colour { .. }),
+        }
+    }
+}
+
+fn axis_named(field: &str) -> Option<usize> {
+    ["x", "y", "z"].iter().position(|&axis| axis == plain_name(field))
+}
+
+/// Some channels for some points of a cloud, given their indices and their positions in metres.
+type Channels<'a> = Box<dyn Fn(&[u32], &[[f64; 3]]) -> Vec<Vec<f32>> + Send + Sync + 'a>;
+
+/// A list of features, tied to the fields and statistics of one cloud.
+pub(crate) struct Extractor<'a> {
+    features: Vec<Channels<'a>>,
+}
+
+impl<'a> Extractor<'a> {
+    /// Fails if the cloud lacks a field that a feature needs.
+    pub fn new(features: &'a [Feature], cloud: &'a PointCloud) -> Result<Self> {
+        Ok(Self { features: features.iter().map(|feature| bind(feature, cloud)).collect::<Result<_>>()? })
+    }
+
+    /// A row of values for each of the points. Windows see only these points.
+    pub fn rows(&self, points: &[u32], positions: &[[f64; 3]]) -> Vec<f32> {
+        let columns: Vec<Vec<f32>> = self.features.par_iter().flat_map_iter(|make| make(points, positions)).collect();
+        let mut rows = vec![0.0; points.len() * columns.len()];
+        rows.par_chunks_mut(columns.len()).enumerate().with_min_len(4096).for_each(|(point, row)| {
+            for (value, column) in row.iter_mut().zip(&columns) {
+                *value = if column[point].is_finite() { column[point] } else { 0.0 };
+            }
+        });
+        rows
+    }
+}
+
+fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>> {
+    let heights = |windows: &'a [f64], height: fn(&[[f64; 3]], f64) -> Vec<f32>| -> Channels<'a> {
+        Box::new(move |_, positions| windows.par_iter().map(|&window| height(positions, window)).collect())
+    };
+    Ok(match feature {
+        Feature::Constant {} => per_point(|_| [1.0]),
+        Feature::Field { field, scale, offset } => match axis_named(field) {
+            Some(axis) => Box::new(move |_, all| vec![all.iter().map(|p| (p[axis] * scale + offset) as f32).collect()]),
+            None => {
+                let field = cloud.require(field, "the feature `field`")?;
+                per_point(move |point| [field.at(point) * scale + offset])
+            }
+        },
+        Feature::Rank { field } => {
+            let field = cloud.require(field, "the feature `rank`")?;
+            let ranks = Ranks::of(field);
+            per_point(move |point| [ranks.rank(field.at(point))])
+        }
+        Feature::Colour { scale, offset } => {
+            let named = |name| cloud.require(name, "the feature `colour`").cloned();
+            let channels = match cloud.unpacked_colour() {
+                Some(channels) => channels,
+                None => [named("red")?, named("green")?, named("blue")?],
+            };
+            let factor = scale / full_colour(&channels);
+            per_point(move |point| channels.each_ref().map(|channel| channel.at(point) * factor + offset))
+        }
+        Feature::Returns {} => {
+            let number = cloud.require("return_number", "the feature `returns`")?;
+            let count = cloud.require("number_of_returns", "the feature `returns`")?;
+            per_point(move |point| {
+                // Files that do not count returns have zeros, which stand for single ones.
+                let (number, count) = (number.at(point).max(1.0), count.at(point).max(1.0));
+                [f64::from(number >= count), f64::from(number == 1.0), count.min(5.0) / 2.5 - 1.0]
+            })
+        }
+        Feature::AboveLowest { windows } => heights(windows, height::above_lowest),
+        Feature::AboveTerrain { windows } => heights(windows, height::above_terrain),
+        Feature::BelowHighest { windows } => heights(windows, height::below_highest),
+        Feature::Shape { window } => Box::new(|_, positions| shape::of_surroundings(positions, *window)),
+    })
+}
+
+fn per_point<'a, const N: usize>(values: impl Fn(usize) -> [f64; N] + Send + Sync + 'a) -> Channels<'a> {
+    Box::new(move |points, _| (0..N).map(|k| points.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect())
+}
+
+/// The value of full brightness. The stored type does not tell: LAS files often have 8-bit colour in 16 bits.
+fn full_colour(channels: &[Field; 3]) -> f64 {
+    let brightest = channels.iter().flat_map(Field::values).fold(0.0, f64::max);
+    match brightest {
+        ..=1.0 if channels[0].scalar().is_float() => 1.0,
+        ..=255.0 => 255.0,
+        _ => 65535.0,
+    }
+}
+
+/// Evenly spaced quantiles of a field.
+struct Ranks(Vec<f64>);
+
+impl Ranks {
+    fn of(field: &Field) -> Self {
+        let mut sample: Vec<f64> = field.values().step_by(1 + (field.points() >> 20)).filter(|v| !v.is_nan()).collect();
+        sample.par_sort_unstable_by(f64::total_cmp);
+        Self((0..1024).filter_map(|k| sample.get((2 * k + 1) * sample.len() / 2048).copied()).collect())
+    }
+
+    /// Equal values share the middle of their ranks, so a constant field gives 0.
+    fn rank(&self, value: f64) -> f64 {
+        let (below, up_to) = (self.0.partition_point(|&q| q < value), self.0.partition_point(|&q| q <= value));
+        if value.is_nan() { 0.0 } else { (below + up_to) as f64 / self.0.len() as f64 - 1.0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(feature: Feature, cloud: &PointCloud) -> Result<Vec<f32>> {
+        let points: Vec<u32> = (0..cloud.len() as u32).collect();
+        Ok(Extractor::new(&[feature], cloud)?.rows(&points, cloud.positions()))
+    }
+
+    #[test]
+    fn ranks_ignore_the_scale_of_a_sensor() -> Result<()> {
+        let mut cloud = PointCloud::new(vec![[0.0; 3]; 4])?;
+        for (values, expected) in [([10, 9000, 11, 12], [-0.75, 0.75, -0.25, 0.25]), ([7; 4], [0.0; 4])] {
+            cloud.set_field(Field::new::<u16>("intensity", values))?;
+            assert_eq!(rows(Feature::Rank { field: "intensity".into() }, &cloud)?, expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn colour_is_the_same_however_it_is_stored() -> Result<()> {
+        let channels = |full: f64| [("Red", full), ("green", 0.0), ("B", full / 5.0)].map(|(n, v)| Field::new(n, [v]));
+        let packed = vec![Field::new("rgb", [f32::from_bits(0x00ff_0033)])];
+        for fields in [channels(1.0).into(), channels(255.0).into(), channels(65535.0).into(), packed] {
+            let mut cloud = PointCloud::new(vec![[0.0; 3]])?;
+            cloud.fields = fields;
+            assert_eq!(rows(Feature::Colour { scale: 1.0, offset: 0.0 }, &cloud)?, [1.0, 0.0, 0.2]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! The largest inputs that are accepted. Anything larger is refused with a message that gives the limit.
+
+/// Points in one cloud.
+pub const POINTS: usize = u32::MAX as usize;
+/// Values per point, over all the fields of a file.
+pub const VALUES_PER_POINT: usize = 4096;
+/// Distance of a point from the origin along any axis, in metres.
+pub const COORDINATE: f64 = 1e9;
+/// Bytes in a config, a text header or one line of text.
+pub const TEXT_BYTES: usize = 1 << 20;
+/// Bytes that one chunk of a LAZ file unpacks to.
+pub const LAZ_CHUNK_BYTES: usize = 1 << 29;
+/// Classes of a model.
+pub const CLASSES: usize = 255;
+/// Entries in a config's list of features.
+pub const FEATURES: usize = 64;
+/// Channels of one layer of the stock network.
+pub const CHANNELS: usize = 1024;
+/// Residual blocks in one stage of the stock network.
+pub const BLOCKS: usize = 32;
+/// Crops in one process's batch.
+pub const BATCH: usize = 1024;
+/// Turned views that a prediction is averaged over.
+pub const VIEWS: usize = 64;

@@ -1,0 +1,81 @@
+//! Scores of predicted classes against true ones.
+
+use crate::error::ensure;
+use crate::labels::{NO_CLASS, classes_of};
+use crate::{Config, PointCloud, Prediction, Result};
+
+/// How many points of each true class were given each class. Scores are in percent.
+///
+/// Points whose label belongs to no class, and points without a finite position, are not counted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Confusion {
+    rows: Vec<Vec<u64>>,
+}
+
+impl Confusion {
+    /// An empty matrix for the classes of a config.
+    pub fn new(config: &Config) -> Self {
+        Self { rows: vec![vec![0; config.classes.len()]; config.classes.len()] }
+    }
+
+    /// Counts a prediction against the labels of its cloud.
+    pub fn add(&mut self, cloud: &PointCloud, prediction: &Prediction) -> Result<()> {
+        let truth = classes_of(cloud, &prediction.config)?;
+        let (points, classes) = (prediction.classes.len(), prediction.config.classes.len());
+        ensure!(truth.len() == points, "the prediction has {points} points and the cloud has {}", truth.len());
+        ensure!(classes == self.rows.len(), "the prediction has {classes} classes, not {}", self.rows.len());
+        for (&truth, &predicted) in truth.iter().zip(&prediction.classes) {
+            if truth != NO_CLASS && predicted != NO_CLASS {
+                self.rows[usize::from(truth)][usize::from(predicted)] += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// A row for each true class, with a count for each predicted class.
+    pub fn rows(&self) -> &[Vec<u64>] {
+        &self.rows
+    }
+
+    /// The number of points counted.
+    pub fn points(&self) -> u64 {
+        self.rows.iter().flatten().sum()
+    }
+
+    /// The intersection over union of each class. `None` for a class that neither occurs nor was predicted.
+    pub fn iou(&self) -> Vec<Option<f64>> {
+        let iou = |(class, row): (usize, &Vec<u64>)| {
+            let predicted: u64 = self.rows.iter().map(|row| row[class]).sum();
+            percent(row[class], row.iter().sum::<u64>() + predicted - row[class])
+        };
+        self.rows.iter().enumerate().map(iou).collect()
+    }
+
+    /// The plain mean of the classes' IoUs. `None` if no point was counted.
+    pub fn miou(&self) -> Option<f64> {
+        let scores: Vec<f64> = self.iou().into_iter().flatten().collect();
+        (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+    }
+
+    /// The share of points that got their true class. `None` if no point was counted.
+    pub fn accuracy(&self) -> Option<f64> {
+        percent(self.rows.iter().enumerate().map(|(class, row)| row[class]).sum(), self.points())
+    }
+}
+
+fn percent(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Confusion;
+
+    #[test]
+    fn a_class_that_never_appears_is_left_out_of_the_mean() {
+        let confusion = Confusion { rows: vec![vec![6, 2, 0], vec![0, 2, 0], vec![0, 0, 0]] };
+        assert_eq!(confusion.iou(), [Some(75.0), Some(50.0), None]);
+        assert_eq!((confusion.miou(), confusion.accuracy()), (Some(62.5), Some(80.0)));
+        assert_eq!(Confusion { rows: vec![vec![0; 2]; 2] }.miou(), None);
+    }
+}

@@ -1,0 +1,91 @@
+//! A trained model: everything that labelling needs, in one file.
+
+use std::path::Path;
+
+use candle_core::{DType, Device, Tensor};
+use candle_minkowski::nn::Weights;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::{self, Description, Tensors};
+use crate::error::{InFile, ensure};
+use crate::network::StockNetwork;
+use crate::{Config, Result};
+
+/// Weights, with the config that they were trained under.
+///
+/// [`Trainer`](crate::Trainer) makes one, and [`Segmenter`](crate::Segmenter) runs it.
+#[derive(Clone, Debug)]
+pub struct Model {
+    config: Config,
+    weights: Weights,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ModelFile {
+    /// As the text of a config file.
+    config: String,
+}
+
+impl Description for ModelFile {
+    const KIND: &str = "model";
+}
+
+impl Model {
+    /// Fails if the config is not valid or a weight is not finite.
+    pub fn new(config: Config, weights: Weights) -> Result<Self> {
+        config.check()?;
+        for (name, tensor) in weights.iter() {
+            ensure!(is_finite(tensor)?, "the weight `{name}` is not finite");
+        }
+        Ok(Self { config, weights })
+    }
+
+    /// The [aerial preset](crate::Preset::Aerial), trained on eleven small tiles of IGN's LiDAR HD of France
+    /// (Licence Ouverte, Etalab 2.0). That is under five hectares, so check its results on other land and sensors.
+    pub fn built_in() -> Result<Self> {
+        Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)
+    }
+
+    /// Reads a model file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        archive::read(path).and_then(Self::from_archive).in_file(path)
+    }
+
+    /// Takes the weights of a MinkowskiEngine MinkUNet from a `.pth` or safetensors file.
+    ///
+    /// `config` must say how the network was shaped and fed. A missing or misshapen tensor is an error that names it.
+    pub fn import(checkpoint: impl AsRef<Path>, config: Config) -> Result<Self> {
+        config.check()?;
+        ensure!(config.network.point_channels == 0, "a plain MinkUNet needs `point_channels = 0` under [network]");
+        let path = checkpoint.as_ref();
+        crate::io::Input::open(path).in_file(path)?;
+        let weights = Weights::read(path)?;
+        weights.build(DType::F32, &Device::Cpu, |vb| StockNetwork::new(&config, vb)).in_file(path)?;
+        Self::new(config, weights).in_file(path)
+    }
+
+    /// Writes a model file, whole or not at all. It is safetensors, with the config in its metadata.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let tensors = self.weights.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
+        archive::write(path.as_ref(), &ModelFile { config: self.config.to_toml()? }, &tensors)
+    }
+
+    /// The classes, features and network.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The network's parameters and statistics, by name.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    fn from_archive((file, tensors): (ModelFile, Tensors)) -> Result<Self> {
+        Self::new(Config::from_toml(&file.config)?, tensors.into_iter().collect())
+    }
+}
+
+pub(crate) fn is_finite(tensor: &Tensor) -> Result<bool> {
+    Ok(tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>()?.iter().all(|value| value.is_finite()))
+}

@@ -1,0 +1,87 @@
+//! Training across the processes of an MPI job.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use candle_minkowski::AllReduce;
+use mpi::Threading;
+use mpi::collective::SystemOperation;
+use mpi::environment::Universe;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+
+use crate::error::{bail, ensure};
+use crate::{Group, Result};
+
+/// This process's part in an MPI job.
+///
+/// Call [`finish`](Self::finish) when the work has succeeded. A process that ends without doing so makes the launcher
+/// end the whole job, which is what should happen after an error: the other ranks would wait for it for ever.
+pub struct Job {
+    universe: std::mem::ManuallyDrop<Universe>,
+    world: Arc<World>,
+    local_rank: usize,
+}
+
+impl Job {
+    /// Starts MPI, which can be done once in a process.
+    pub fn start() -> Result<Self> {
+        let Some((universe, threading)) = mpi::initialize_with_threading(Threading::Serialized) else {
+            bail!("MPI has already been started in this process")
+        };
+        let universe = std::mem::ManuallyDrop::new(universe);
+        ensure!(threading >= Threading::Serialized, "this MPI library cannot be used in a process with threads");
+        let world = universe.world();
+        let local_rank = world.split_shared(world.rank()).rank() as usize;
+        let world = World { rank: world.rank() as usize, size: world.size() as usize, running: Mutex::new(true) };
+        Ok(Self { universe, world: Arc::new(world), local_rank })
+    }
+
+    /// All the processes, for [`Trainer::group`](crate::Trainer::group).
+    pub fn group(&self) -> Arc<dyn Group> {
+        self.world.clone()
+    }
+
+    /// This process's number among those on its machine, by which it can choose a GPU.
+    pub fn local_rank(&self) -> usize {
+        self.local_rank
+    }
+
+    /// Waits for the other processes and shuts MPI down.
+    pub fn finish(self) {
+        *self.world.running.lock().unwrap_or_else(PoisonError::into_inner) = false;
+        drop(std::mem::ManuallyDrop::into_inner(self.universe));
+    }
+}
+
+#[derive(Debug)]
+struct World {
+    rank: usize,
+    size: usize,
+    /// Also keeps two threads from calling MPI at once.
+    running: Mutex<bool>,
+}
+
+impl AllReduce for World {
+    fn sum(&self, values: &mut [f64]) -> candle_core::Result<()> {
+        let running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*running {
+            candle_core::bail!("the MPI job has finished");
+        }
+        // In pieces, since MPI counts in 32 bits and needs a second buffer.
+        for piece in values.chunks_mut(1 << 22) {
+            let own = piece.to_vec();
+            SimpleCommunicator::world().all_reduce_into(own.as_slice(), piece, SystemOperation::sum());
+        }
+        Ok(())
+    }
+}
+
+impl Group for World {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+}

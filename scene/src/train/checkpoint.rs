@@ -1,0 +1,79 @@
+//! Everything that a run needs in order to go on as if it had not stopped.
+
+use std::path::Path;
+
+use candle_minkowski::nn::Weights;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::{self, Description, Tensors};
+use crate::error::{InFile, bail, ensure};
+use crate::{Config, Result};
+
+const WEIGHTS: &str = "weights.";
+const OPTIMIZER: &str = "optimizer.";
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    pub step: usize,
+    /// The crops drawn so far, by all processes. With the seed, this is the whole random state.
+    pub crops: u64,
+}
+
+pub struct Checkpoint {
+    pub config: Config,
+    /// The fingerprint of the training data.
+    pub data: u64,
+    pub position: Position,
+    pub weights: Weights,
+    pub optimizer: Weights,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CheckpointFile {
+    config: String,
+    data: u64,
+    position: Position,
+}
+
+impl Description for CheckpointFile {
+    const KIND: &str = "checkpoint";
+}
+
+impl Checkpoint {
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let mut tensors = Tensors::new();
+        for (prefix, part) in [(WEIGHTS, &self.weights), (OPTIMIZER, &self.optimizer)] {
+            tensors.extend(part.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
+        }
+        archive::write(
+            path,
+            &CheckpointFile { config: self.config.to_toml()?, data: self.data, position: self.position },
+            &tensors,
+        )
+    }
+
+    /// Reads the checkpoint of a run, and fails unless that run had these settings.
+    pub fn read(path: &Path, config: &Config) -> Result<Self> {
+        let read = || {
+            let (CheckpointFile { config: saved, data, position }, tensors) = archive::read(path)?;
+            let mut saved = Config::from_toml(&saved)?;
+            // These do not change the weights.
+            saved.training.checkpoint_every = config.training.checkpoint_every;
+            saved.training.validate_every = config.training.validate_every;
+            if let Some(key) = saved.first_difference(config)? {
+                bail!("this run was started with another `{key}`: resume it with the same settings");
+            }
+            let possible = position.step <= saved.training.steps && position.crops < 1 << 53;
+            ensure!(possible, "the checkpoint lies beyond the end of its run");
+            let part = |prefix| {
+                tensors
+                    .iter()
+                    .filter_map(|(name, t)| Some((name.strip_prefix(prefix)?.to_owned(), t.clone())))
+                    .collect()
+            };
+            Ok(Self { config: saved, data, position, weights: part(WEIGHTS), optimizer: part(OPTIMIZER) })
+        };
+        read().in_file(path)
+    }
+}

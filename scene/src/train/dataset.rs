@@ -1,0 +1,222 @@
+//! Training data, prepared once and kept on disk in small patches, so that it may be larger than memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use rand::distr::weighted::WeightedIndex;
+use rand::prelude::*;
+
+use crate::blocks::{Block, Blocks};
+use crate::error::{InFile, ensure};
+use crate::field::leading;
+use crate::labels::{NO_CLASS, classes_of};
+use crate::{Config, PointCloud, Result};
+
+/// Patches along the side of a crop.
+const PATCHES_PER_CROP: f64 = 4.0;
+
+/// The points of one block in one square of the ground. On disk each is its offset from `anchor`, its features and
+/// its class.
+struct Patch {
+    anchor: [f64; 3],
+    /// Where its points start in the file.
+    start: u64,
+    points: usize,
+    voxels: usize,
+}
+
+/// The patches of a cloud, by the square that they lie in.
+type Scene = BTreeMap<[i64; 2], Vec<Patch>>;
+
+/// A square of a scene that has points of some class.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    scene: usize,
+    square: [i64; 2],
+}
+
+/// A point as it is read back.
+pub struct Point<'a> {
+    pub position: [f64; 3],
+    pub class: u8,
+    features: &'a [u8],
+}
+
+impl Point<'_> {
+    pub fn features(&self) -> impl Iterator<Item = f32> {
+        self.features.chunks_exact(4).map(|bytes| f32::from_le_bytes(leading(bytes)))
+    }
+}
+
+pub struct DatasetBuilder<'a> {
+    config: &'a Config,
+    dataset: Dataset,
+    length: u64,
+    /// For each class, the spots that have it and how likely each is to be drawn.
+    spots: Vec<(Vec<Spot>, Vec<f64>)>,
+}
+
+impl<'a> DatasetBuilder<'a> {
+    /// The data goes to a nameless file in `folder`, which the system removes however the process ends.
+    pub fn new(config: &'a Config, folder: &Path) -> Result<Self> {
+        let dataset = Dataset {
+            file: Mutex::new(tempfile::tempfile_in(folder).in_file(folder)?),
+            folder: folder.to_owned(),
+            side: config.training.crop_size / PATCHES_PER_CROP,
+            point_size: 4 * (3 + config.feature_channels()) + 1,
+            scenes: Vec::new(),
+            spots: Vec::new(),
+            class_points: vec![0; config.classes.len()],
+            fingerprint: 0,
+        };
+        Ok(Self { config, dataset, length: 0, spots: vec![Default::default(); config.classes.len()] })
+    }
+
+    pub fn add(&mut self, cloud: &PointCloud) -> Result<()> {
+        let classes = classes_of(cloud, self.config)?;
+        let mut scene = Scene::new();
+        let mut counts = BTreeMap::new();
+        for block in Blocks::new(cloud, self.config)? {
+            self.add_block(&block, &classes, &mut scene, &mut counts)?;
+        }
+        let mut totals = vec![0; self.spots.len()];
+        counts.iter().for_each(|(&(class, _), count)| totals[usize::from(class)] += count);
+        for ((class, square), count) in counts {
+            // A scene is drawn by the square root of its points of a class, so that small ones still count.
+            let (spots, odds) = &mut self.spots[usize::from(class)];
+            spots.push(Spot { scene: self.dataset.scenes.len(), square });
+            odds.push(count as f64 / (totals[usize::from(class)] as f64).sqrt());
+        }
+        self.dataset.class_points.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+        self.dataset.scenes.push(scene);
+        Ok(())
+    }
+
+    fn add_block(
+        &mut self,
+        block: &Block,
+        classes: &[u8],
+        scene: &mut Scene,
+        counts: &mut BTreeMap<(u8, [i64; 2]), u64>,
+    ) -> Result<()> {
+        let dataset = &mut self.dataset;
+        let square_of = |row: usize| [0, 1].map(|axis| (block.positions[row][axis] / dataset.side).floor() as i64);
+        let mut rows: Vec<([i64; 2], usize)> = (0..block.own.len()).map(|row| (square_of(row), row)).collect();
+        rows.sort_unstable();
+        let channels = self.config.feature_channels();
+        let mut bytes = Vec::with_capacity(rows.len() * dataset.point_size);
+        for patch in rows.chunk_by(|a, b| a.0 == b.0) {
+            let (square, middle) = patch[patch.len() / 2];
+            let (anchor, start) = (block.positions[middle], self.length + bytes.len() as u64);
+            let voxel =
+                |&(_, row): &(_, usize)| block.positions[row].map(|v| (v / self.config.voxel_size).floor() as i64);
+            let voxels = patch.iter().map(voxel).collect::<hashbrown::HashSet<_>>().len();
+            scene.entry(square).or_default().push(Patch { anchor, start, points: patch.len(), voxels });
+            for &(_, row) in patch {
+                let offset = [0, 1, 2].map(|axis| (block.positions[row][axis] - anchor[axis]) as f32);
+                bytes.extend(
+                    offset.iter().chain(&block.features[row * channels..][..channels]).flat_map(|v| v.to_le_bytes()),
+                );
+                let class = classes[block.own[row] as usize];
+                bytes.push(class);
+                if class != NO_CLASS {
+                    *counts.entry((class, square)).or_default() += 1;
+                }
+                // Not the features: their last bits may differ between machines, which need not stop a resume.
+                for word in block.positions[row].map(f64::to_bits).into_iter().chain([class.into()]) {
+                    dataset.fingerprint = (dataset.fingerprint.rotate_left(5) ^ word).wrapping_mul(0x0100_0000_01b3);
+                }
+            }
+        }
+        self.length += bytes.len() as u64;
+        dataset.file.get_mut().unwrap_or_else(PoisonError::into_inner).write_all(&bytes).in_file(&dataset.folder)
+    }
+
+    /// Fails if a class has no points.
+    pub fn finish(mut self) -> Result<Dataset> {
+        let classes = self.config.classes.iter().zip(&self.dataset.class_points);
+        let missing =
+            classes.filter(|(_, points)| **points == 0).map(|(class, _)| format!("`{}` {:?}", class.name, class.codes));
+        let missing = missing.collect::<Vec<_>>().join(", ");
+        ensure!(missing.is_empty(), "the training data has no points of {missing}: add some, or drop the class");
+        for (spots, odds) in self.spots {
+            self.dataset.spots.push((spots, WeightedIndex::new(odds).map_err(crate::Error::invalid)?));
+        }
+        Ok(self.dataset)
+    }
+}
+
+pub struct Dataset {
+    file: Mutex<File>,
+    folder: PathBuf,
+    /// The side of a patch.
+    side: f64,
+    point_size: usize,
+    scenes: Vec<Scene>,
+    spots: Vec<(Vec<Spot>, WeightedIndex<f64>)>,
+    pub class_points: Vec<u64>,
+    /// Tells this data from other data, so that a run is not resumed on the wrong files.
+    pub fingerprint: u64,
+}
+
+/// A square of the ground in one scene.
+#[derive(Clone, Copy)]
+pub struct Window {
+    scene: usize,
+    pub centre: [f64; 2],
+}
+
+impl Dataset {
+    /// A window the size of a crop that holds a point of a class, every class being as likely.
+    pub fn draw_window(&self, rng: &mut impl Rng) -> Window {
+        let (spots, odds) = &self.spots[rng.random_range(0..self.spots.len())];
+        let Spot { scene, square } = spots[odds.sample(rng)];
+        Window { scene, centre: square.map(|index| (index as f64 + rng.random_range(-0.5..1.5)) * self.side) }
+    }
+
+    /// About how many points and how many voxels lie in a window, without reading it.
+    pub fn estimate(&self, window: Window) -> (f64, f64) {
+        self.patches(window).fold((0.0, 0.0), |(points, voxels), (patch, share)| {
+            (points + patch.points as f64 * share, voxels + patch.voxels as f64 * share)
+        })
+    }
+
+    /// Calls `visit` with each point in a window.
+    pub fn read(&self, window: Window, mut visit: impl FnMut(Point)) -> Result<()> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut bytes, sides) = (Vec::new(), self.sides(window));
+        for (patch, _) in self.patches(window) {
+            bytes.resize(patch.points * self.point_size, 0);
+            file.seek(SeekFrom::Start(patch.start)).and_then(|_| file.read_exact(&mut bytes)).in_file(&self.folder)?;
+            for point in bytes.chunks_exact(self.point_size) {
+                let position =
+                    [0, 1, 2].map(|k| patch.anchor[k] + f64::from(f32::from_le_bytes(leading(&point[4 * k..]))));
+                if sides[0].contains(&position[0]) && sides[1].contains(&position[1]) {
+                    visit(Point { position, features: &point[12..point.len() - 1], class: point[point.len() - 1] });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn sides(&self, window: Window) -> [RangeInclusive<f64>; 2] {
+        let half = self.side * PATCHES_PER_CROP / 2.0;
+        window.centre.map(|centre| centre - half..=centre + half)
+    }
+
+    /// The patches that a window touches, each with the share of its square that is covered.
+    fn patches(&self, window: Window) -> impl Iterator<Item = (&Patch, f64)> {
+        let [x, y] = self.sides(window).map(|range| [range.start() / self.side, range.end() / self.side]);
+        let covered = |[low, high]: [f64; 2], index: i64| high.min(index as f64 + 1.0) - low.max(index as f64);
+        let squares = (x[0].floor() as i64..=x[1].floor() as i64).flat_map(move |column| {
+            self.scenes[window.scene].range([column, y[0].floor() as i64]..=[column, y[1].floor() as i64])
+        });
+        squares.flat_map(move |(square, patches)| {
+            patches.iter().map(move |patch| (patch, covered(x, square[0]) * covered(y, square[1])))
+        })
+    }
+}

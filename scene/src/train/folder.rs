@@ -1,0 +1,124 @@
+//! The files of a run: its log, checkpoint, model and pictures.
+
+use std::fs::{File, TryLockError};
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use super::Step;
+use crate::error::{InFile, bail, ensure};
+use crate::io::{PARTIAL_SUFFIX, write_atomically};
+use crate::picture::Curve;
+use crate::{Config, Confusion, Error, Picture, Result};
+
+pub const MODEL: &str = "model.safetensors";
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
+const LOG: &str = "log.jsonl";
+const CONFIG: &str = "config.toml";
+
+/// A run folder that this process alone writes to.
+pub struct RunFolder {
+    path: PathBuf,
+    /// Also the lock on the folder, which the system releases however the process ends.
+    log: File,
+    loss: Vec<(usize, f64)>,
+    miou: Vec<(usize, f64)>,
+}
+
+impl RunFolder {
+    /// Fails if training here would destroy a run.
+    pub fn check(path: &Path, resume: bool) -> Result<()> {
+        let check = || {
+            ensure!(!path.exists() || path.is_dir(), "this exists and is not a folder");
+            let has = |name: &str| path.join(name).metadata().is_ok_and(|file| file.len() > 0);
+            let taken = [MODEL, CHECKPOINT, LOG].into_iter().any(has);
+            ensure!(resume || !taken, "this folder already holds a run: resume it, or choose another folder");
+            ensure!(!has(MODEL) || has(CHECKPOINT), "this folder holds a model but no checkpoint to resume from");
+            Ok(())
+        };
+        check().in_file(path)
+    }
+
+    /// Takes the folder, and cuts its log back to the `steps` that the checkpoint has seen.
+    pub fn open(path: &Path, config: &Config, steps: usize) -> Result<Self> {
+        let open = || {
+            std::fs::create_dir_all(path)?;
+            let log = File::options().read(true).write(true).create(true).truncate(false).open(path.join(LOG))?;
+            // Some network file systems have no locks, which is no reason not to train.
+            if let Err(TryLockError::WouldBlock) = log.try_lock() {
+                bail!("another process is training in this folder");
+            }
+            let mut folder = Self { path: path.to_owned(), log, loss: Vec::new(), miou: Vec::new() };
+            folder.rewind_log(steps)?;
+            folder.remove_partial_files()?;
+            // One that is there already may be the user's own, with comments.
+            if !folder.file(CONFIG).exists() {
+                write_atomically(&folder.file(CONFIG), |file| Ok(file.write_all(config.to_toml()?.as_bytes())?))?;
+            }
+            Ok(folder)
+        };
+        open().in_file(path)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn log(&mut self, step: &Step) -> Result<()> {
+        let line = serde_json::to_string(step).map_err(Error::invalid)? + "\n";
+        let end = self.log.stream_position()?;
+        if let Err(error) = self.log.write_all(line.as_bytes()) {
+            // A full disk must not leave half a line.
+            return self.log.set_len(end).and(Err(error)).in_file(&self.file(LOG));
+        }
+        self.remember(step);
+        Ok(())
+    }
+
+    /// Puts the log on disk, as it must be before a checkpoint that relies on it.
+    pub fn sync_log(&self) -> Result<()> {
+        self.log.sync_data().in_file(&self.file(LOG))
+    }
+
+    pub fn draw_curves(&self) -> Result<()> {
+        let curves = [
+            Curve { title: "loss by step", points: &self.loss },
+            Curve { title: "validation mIoU (%) by step", points: &self.miou },
+        ];
+        Picture::of_curves(&curves).write(self.file("curves.png"))
+    }
+
+    pub fn draw_confusion(&self, confusion: &Confusion, config: &Config) -> Result<()> {
+        Picture::of_confusion(confusion, config).write(self.file("confusion.png"))
+    }
+
+    fn remember(&mut self, step: &Step) {
+        self.loss.push((step.step, step.loss));
+        self.miou.extend(step.miou.map(|miou| (step.step, miou)));
+    }
+
+    fn rewind_log(&mut self, steps: usize) -> Result<()> {
+        let (mut reader, mut line, mut kept) = (BufReader::new(self.log.try_clone()?), Vec::new(), 0);
+        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            match serde_json::from_slice::<Step>(&line) {
+                Ok(step) if step.step <= steps => self.remember(&step),
+                _ => break,
+            }
+            kept += line.len() as u64;
+            line.clear();
+        }
+        self.log.set_len(kept)?;
+        self.log.seek(SeekFrom::Start(kept))?;
+        Ok(())
+    }
+
+    /// Removes what a killed process was in the middle of writing.
+    fn remove_partial_files(&self) -> Result<()> {
+        for entry in self.path.read_dir()? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(|name| name.starts_with('.') && name.ends_with(PARTIAL_SUFFIX)) {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
