@@ -1,3 +1,50 @@
-//! The `minkowski` command.
+//! The `minkowski` command. Results go to standard output, progress and messages to standard error.
 
-fn main() {}
+mod commands;
+mod files;
+mod interrupt;
+mod job;
+mod options;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+
+// Training frees and allocates large buffers at every step, which the system allocator would fault in anew each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Train sparse convolutional networks on point clouds, and label clouds with them.
+#[derive(Parser)]
+#[command(name = "minkowski", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    if let Some(threads) = command.compute().and_then(options::Compute::threads) {
+        // Rayon's pool and candle's own are each sized once, from the environment.
+        for variable in ["RAYON_NUM_THREADS", "CANDLE_NUM_THREADS"] {
+            // SAFETY: no other thread has been started, so nothing else can be reading the environment.
+            #[allow(unsafe_code)]
+            unsafe {
+                std::env::set_var(variable, threads.to_string())
+            };
+        }
+    }
+    terminal::silence_caught_panics();
+    match command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of our output, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref().is_some_and(terminal::is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::note(format_args!("error: {error:#}"));
+            ExitCode::from(if interrupt::requested() { interrupt::EXIT_CODE } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! `minkowski evaluate`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use candle_minkowski_scene::{Config, Confusion, Picture};
+use serde_json::json;
+
+use crate::files::{create_parent, named_files};
+use crate::options::{Compute, Inference};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Labelled files, or folders of them
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Draw each file's classes and errors, and the confusion matrix, into this folder
+    #[arg(long, value_name = "DIR")]
+    pictures: Option<PathBuf>,
+    #[command(flatten)]
+    inference: Inference,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let files = named_files(&args.paths)?;
+    let segmenter = args.inference.segmenter(&args.compute.device()?)?;
+    let config = segmenter.config();
+    let mut confusion = Confusion::new(config);
+    for (file, name) in &files {
+        let in_file = || file.display().to_string();
+        let cloud = config.read_cloud(file, args.inference.units())?;
+        let labels = &config.label_field;
+        ensure!(cloud.field(labels).is_some(), "{}: there is no field `{labels}` to score against", in_file());
+        let prediction =
+            segmenter.segment_with_progress(&cloud, terminal::labelling(name.display())).with_context(in_file)?;
+        terminal::note_units(file, cloud.units());
+        confusion.add(&cloud, &prediction).with_context(in_file)?;
+        if let Some(folder) = &args.pictures {
+            draw(&Picture::of_errors(&cloud, &prediction)?, &folder.join(name).with_added_extension("png"))?;
+        }
+    }
+    ensure!(confusion.points() > 0, "no point has a label that belongs to one of the model's classes");
+    if let Some(folder) = &args.pictures {
+        draw(&Picture::of_confusion(&confusion, config), &folder.join("confusion.png"))?;
+    }
+    match args.json {
+        true => writeln!(std::io::stdout(), "{}", to_json(&confusion, config))?,
+        false => terminal::print_scores(&confusion, config)?,
+    }
+    Ok(())
+}
+
+fn draw(picture: &Picture, path: &Path) -> Result<()> {
+    create_parent(path)?;
+    Ok(picture.write(path)?)
+}
+
+fn to_json(confusion: &Confusion, config: &Config) -> serde_json::Value {
+    let names: Vec<&str> = config.classes.iter().map(|class| class.name.as_str()).collect();
+    json!({
+        "miou": confusion.miou(),
+        "accuracy": confusion.accuracy(),
+        "points": confusion.points(),
+        "classes": names,
+        "iou": serde_json::Value::from_iter(names.iter().copied().zip(confusion.iou())),
+        "confusion": confusion.rows(),
+    })
+}

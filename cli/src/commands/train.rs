@@ -1,0 +1,135 @@
+//! `minkowski train`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use candle_core::DType;
+use candle_minkowski_scene::{Config, Error, Event, Model, Trainer, io};
+
+use crate::interrupt;
+use crate::job::{self, Job};
+use crate::options::{Compute, Preset, UnitName};
+use crate::terminal::{self, TrainingDisplay};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The settings to start from
+    #[arg(long, required_unless_present_any = ["config", "from"])]
+    preset: Option<Preset>,
+    /// A config file: complete, or with --preset or --from only the keys to change
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Labelled files, or folders of them, to learn from
+    #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
+    train: Vec<PathBuf>,
+    /// Labelled files, or folders of them, to score the model on
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    val: Vec<PathBuf>,
+    /// The run's folder, for model.safetensors, the checkpoint, the log and the pictures
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Fine-tune this model file, or `built-in`. The classes may differ
+    #[arg(long, value_name = "MODEL")]
+    from: Option<PathBuf>,
+    /// Fixes the initial weights and the crops [default: the config's]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The length of the run [default: the config's]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// Steps between checkpoints [default: the config's]
+    #[arg(long, value_name = "N")]
+    checkpoint_every: Option<usize>,
+    /// Continue the run in --out from its checkpoint. Give the other arguments as before
+    #[arg(long)]
+    resume: bool,
+    /// Keep activations in bf16, with f32 weights
+    #[arg(long)]
+    mixed_precision: bool,
+    /// The unit of the coordinates, whatever the files state
+    #[arg(long, value_enum)]
+    units: Option<UnitName>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    // An interruption is something that all ranks agree on, so they leave MPI in good order.
+    match job::run(|job| train(&args, job))? {
+        Outcome::Finished => Ok(()),
+        Outcome::Interrupted(Some(step)) => bail!("interrupted; step {step} is saved: add --resume to continue"),
+        Outcome::Interrupted(None) => bail!("interrupted"),
+    }
+}
+
+enum Outcome {
+    Finished,
+    /// With the step of the checkpoint that this process wrote.
+    Interrupted(Option<usize>),
+}
+
+fn train(args: &Args, job: &Job) -> Result<Outcome> {
+    let start = args.from.as_ref().map(|path| if path == "built-in" { Model::built_in() } else { Model::read(path) });
+    let start = start.transpose()?;
+    let config = config(args, start.as_ref())?;
+    let mut trainer = Trainer::new(config.clone())
+        .device(&args.compute.device_of_rank(job.local_rank)?)
+        .dtype(if args.mixed_precision { DType::BF16 } else { DType::F32 })
+        .train_on(io::find(&args.train)?)
+        .validate_on(io::find(&args.val)?)
+        .folder(&args.out)
+        .resume(args.resume);
+    if let Some(units) = args.units {
+        trainer = trainer.units(units.into());
+    }
+    if let Some(model) = &start {
+        trainer = trainer.start_from(model);
+    }
+    if let Some(group) = &job.group {
+        trainer = trainer.group(group.clone());
+    }
+
+    interrupt::listen()?;
+    let mut display = (job.rank() == 0).then(|| TrainingDisplay::new(&config));
+    let (mut saved, mut scores) = (None, None);
+    let result = trainer.run(|event| {
+        match event {
+            Event::Started { done, .. } if args.resume && job.rank() == 0 => {
+                terminal::note(format_args!("resuming from step {done}"));
+            }
+            Event::Saved { step, .. } => saved = Some(step),
+            Event::Validated { confusion, .. } => scores = Some(confusion.clone()),
+            _ => {}
+        }
+        display.iter_mut().for_each(|display| display.show(event));
+        interrupt::flow()
+    });
+    drop(display);
+    match result {
+        Err(Error::Interrupted) => return Ok(Outcome::Interrupted(saved)),
+        result => result?,
+    };
+    if job.rank() == 0 {
+        writeln!(std::io::stdout(), "wrote {}", args.out.join("model.safetensors").display())?;
+        scores.iter().try_for_each(|confusion| terminal::print_scores(confusion, &config))?;
+    }
+    Ok(Outcome::Finished)
+}
+
+/// The preset or else the fine-tuned model's config, changed by the config file and then by the flags.
+fn config(args: &Args, start: Option<&Model>) -> Result<Config> {
+    let base = args.preset.map(|preset| Config::preset(preset.into())).or(start.map(|model| model.config().clone()));
+    let mut config = match (base, &args.config) {
+        (Some(base), Some(file)) => base.merged_with_file(file)?,
+        (Some(base), None) => base,
+        (None, Some(file)) => Config::read(file)?,
+        (None, None) => bail!("one of --preset, --config and --from is needed"),
+    };
+    let training = &mut config.training;
+    training.seed = args.seed.unwrap_or(training.seed);
+    training.steps = args.steps.unwrap_or(training.steps);
+    training.checkpoint_every = args.checkpoint_every.unwrap_or(training.checkpoint_every);
+    config.check()?;
+    Ok(config)
+}

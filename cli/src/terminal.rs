@@ -1,0 +1,125 @@
+//! Progress bars, messages and tables.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Once;
+
+use candle_minkowski_scene::{Config, Confusion, Event, Source, Step, Units};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+
+use crate::interrupt;
+
+/// A line on standard error. If that is closed the work goes on, where `eprintln!` would panic.
+pub fn note(message: impl Display) {
+    // One write, so that the lines of several processes do not mix.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+}
+
+pub fn is_broken_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// The LAZ decoder may panic on a damaged file. That becomes an error which names the file, and needs no second report.
+pub fn silence_caught_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let in_decoder = |file: &Path| file.iter().any(|part| part.to_string_lossy().starts_with("laz-"));
+        if !panic.location().is_some_and(|location| in_decoder(location.file().as_ref())) {
+            report(panic);
+        }
+    }));
+}
+
+/// Says so when coordinates are converted, and the first time that metres are assumed.
+pub fn note_units(path: &Path, units: Units) {
+    static ASSUMED: Once = Once::new();
+    let path = path.display();
+    match units {
+        Units::METRES => {}
+        Units::Unstated => ASSUMED.call_once(|| {
+            note(format_args!("note: {path} states no unit; such files are taken to be in metres (see --units)"));
+        }),
+        _ => note(format_args!("note: {path} is in {units}; the network sees it in metres")),
+    }
+}
+
+fn bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+    ProgressBar::new(0).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// A callback that shows how far the labelling of a file is.
+pub fn labelling(name: impl Display) -> impl FnMut(usize, usize) -> ControlFlow<()> {
+    let bar = bar("{prefix} [{bar:30}] {human_pos}/{human_len} points, {eta} left").with_prefix(name.to_string());
+    move |done, points| {
+        bar.set_length(points as u64);
+        bar.set_position(done as u64);
+        interrupt::flow()
+    }
+}
+
+/// Shows a training run: as a bar on a terminal, and as a line now and then in a log.
+pub struct TrainingDisplay {
+    bar: ProgressBar,
+    steps: usize,
+    /// Smoothed over the last steps.
+    loss: Option<f64>,
+}
+
+impl TrainingDisplay {
+    pub fn new(config: &Config) -> Self {
+        let bar = bar("training [{bar:30}] step {pos}/{len}, loss {msg}, {eta} left");
+        bar.set_length(config.training.steps as u64);
+        Self { bar, steps: config.training.steps, loss: None }
+    }
+
+    pub fn show(&mut self, event: Event) {
+        match event {
+            Event::Loaded { source: Source::File(path), cloud, .. } => {
+                note(format_args!("read {}: {} points", path.display(), HumanCount(cloud.len() as u64)));
+                note_units(path, cloud.units());
+            }
+            Event::Started { done, class_points, parameters, .. } => {
+                let (parameters, points) = (HumanCount(parameters as u64), HumanCount(class_points.iter().sum()));
+                note(format_args!("training {parameters} parameters on {points} labelled points"));
+                self.bar.set_position(done as u64);
+                self.bar.reset_eta();
+            }
+            Event::Step(step) => self.step(step),
+            _ => {}
+        }
+    }
+
+    fn step(&mut self, step: &Step) {
+        let loss = *self.loss.insert(self.loss.map_or(step.loss, |loss| 0.95 * loss + 0.05 * step.loss));
+        self.bar.set_message(format!("{loss:.3}"));
+        self.bar.set_position(step.step as u64);
+        let (number, steps) = (step.step, self.steps);
+        if self.bar.is_hidden() && number.is_multiple_of(steps.div_ceil(20)) {
+            note(format_args!("step {number}/{steps}, loss {loss:.3}, {:#} left", HumanDuration(self.bar.eta())));
+        }
+        if let Some(miou) = step.miou {
+            self.bar.suspend(|| note(format_args!("step {number}: validation mIoU {miou:.1}")));
+        }
+    }
+}
+
+/// The confusion matrix with each class's IoU, then the accuracy, and the mIoU last.
+pub fn print_scores(confusion: &Confusion, config: &Config) -> io::Result<()> {
+    let percent = |score: Option<f64>| score.map_or("-".into(), |score| format!("{score:.1}"));
+    let names: Vec<&str> = config.classes.iter().map(|class| class.name.as_str()).collect();
+    let corner = "true \\ predicted";
+    let first = names.iter().map(|name| name.chars().count()).fold(corner.len(), usize::max);
+    let digits = confusion.rows().iter().flatten().max().map_or(1, |count| count.to_string().len());
+    let cell = |text: &dyn Display, name: &str| format!("  {text:>0$}", digits.max(name.chars().count()));
+
+    let mut out = io::stdout().lock();
+    writeln!(out, "{corner:first$}    IoU{}", names.iter().map(|name| cell(name, name)).collect::<String>())?;
+    for ((name, row), iou) in names.iter().zip(confusion.rows()).zip(confusion.iou()) {
+        let counts: String = row.iter().zip(&names).map(|(count, name)| cell(count, name)).collect();
+        writeln!(out, "{name:first$}  {:>5}{counts}", percent(iou))?;
+    }
+    writeln!(out, "accuracy {}\nmIoU {}", percent(confusion.accuracy()), percent(confusion.miou()))
+}
