@@ -9,7 +9,7 @@ pub mod points;
 pub use candle_core;
 pub use candle_minkowski_coordinate_map::{
     AllReduce, AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Profile,
-    ProfileEntry, Target, Window,
+    ProfileEntry, Target, Window, cpu_instruction_set,
 };
 pub use candle_minkowski_nn as nn;
 pub use candle_minkowski_sparse_tensor::{

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use candle_core::{DType, Device, Result, Tensor, bail};
-use candle_minkowski_kernels::MISSING;
+use candle_core::{Device, Result, Tensor, bail};
 use candle_minkowski_kernels::conv::ConvPlan;
 use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::{MISSING, rows};
 
 use crate::row_map::RowMap;
 use crate::{Cached, CoordinateMap, CoordinateMapKey, CoordinateMapManager, Window, derive};
@@ -96,7 +96,7 @@ impl KernelMap {
 
     /// The number of entries of the [`table`](Self::table) that name a row.
     pub fn pair_count(&self) -> Result<usize> {
-        Ok(self.table()?.ne(MISSING)?.to_dtype(DType::U32)?.sum_all()?.to_scalar::<u32>()? as usize)
+        Ok(rows::positions_of(&self.table()?.flatten_all()?, |inputs| inputs.ne(MISSING))?.elem_count())
     }
 
     /// The plan for a convolution, and whether it takes the kernel's offsets from last to first.

@@ -103,7 +103,7 @@ impl RowLists {
 
     /// Each list's total weight, or its length without weights, as `f64`.
     pub fn totals(&self) -> Result<Tensor> {
-        let ones = Tensor::ones((self.sources, 1), DType::F64, self.device())?;
+        let ones = Tensor::ones(1, DType::F64, self.device())?.broadcast_as((self.sources, 1))?;
         self.sum(&ones, SumOptions::default())?.reshape(self.lists())
     }
 

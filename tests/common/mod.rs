@@ -1,6 +1,8 @@
 //! What the integration tests share.
 #![allow(dead_code)]
 
+pub mod catalogue;
+
 use candle_core::{DType, Device, Result, Tensor, Var};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -115,4 +117,9 @@ pub fn cloud(rows: usize, dimension: usize, seed: u64, device: &Device) -> Resul
     };
     let rows: Vec<Vec<i32>> = (0..rows).map(row).filter(|row: &Vec<i32>| seen.insert(row.clone())).collect();
     Tensor::from_vec(rows.concat(), (rows.len(), 1 + dimension), device)
+}
+
+/// The sum of all elements. candle cannot start a backward pass from an empty tensor on a GPU, so this adds a zero.
+pub fn total(tensor: &Tensor) -> Result<Tensor> {
+    Tensor::cat(&[tensor.flatten_all()?, Tensor::zeros(1, tensor.dtype(), tensor.device())?], 0)?.sum_all()
 }

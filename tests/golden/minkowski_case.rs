@@ -9,7 +9,7 @@ use candle_minkowski::{CoordinateMapManager, MapConfig, Reduction, SparseTensor}
 use candle_nn::VarBuilder;
 use serde_json::Value;
 
-use crate::common::{relative_error, values};
+use crate::common::{relative_error, total, values};
 
 pub struct Case<'a> {
     description: &'a Value,
@@ -113,7 +113,7 @@ impl<'a> Case<'a> {
             }
             None => self.results["loss"].clone(),
         };
-        let gradients = objective.backward()?;
+        let gradients = total(&objective)?.backward()?;
         names(self.description, "gradients")
             .try_for_each(|name| self.compare(name, gradients.get(self.input(&name["grad.".len()..])), tolerance))
     }

@@ -1,5 +1,7 @@
 //! One module per subcommand, each with its `Args` and a `run`.
 
+mod bench;
+mod check;
 mod demo;
 mod evaluate;
 mod import;
@@ -26,6 +28,10 @@ pub enum Command {
     Preset(preset::Args),
     /// Make a model file from a MinkowskiEngine MinkUNet checkpoint
     Import(import::Args),
+    /// Time maps, convolutions and whole networks on a voxelised scene
+    Bench(bench::Args),
+    /// Check every op and gradient on a device against the CPU
+    Check(check::Args),
 }
 
 impl Command {
@@ -38,6 +44,8 @@ impl Command {
             Self::Evaluate(args) => Some(&args.compute),
             Self::Info(args) => Some(&args.compute),
             Self::Import(args) => Some(&args.compute),
+            Self::Bench(args) => Some(&args.compute),
+            Self::Check(args) => Some(&args.compute),
             Self::Preset(_) => None,
         }
     }
@@ -51,6 +59,8 @@ impl Command {
             Self::Info(args) => info::run(args),
             Self::Preset(args) => preset::run(args),
             Self::Import(args) => import::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Check(args) => check::run(args),
         }
     }
 }

@@ -1,0 +1,175 @@
+//! What each benchmark times, through the public API.
+
+use anyhow::{Result, ensure};
+use candle_core::{DType, Device, Tensor, Var};
+use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
+use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sgd, SgdConfig};
+use candle_minkowski::prelude::*;
+use candle_minkowski::{CoordinateMapManager, MapConfig, Profile, Reduction, SparseTensor, Window};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Map, Value};
+
+use crate::options::Precision;
+
+const INPUTS: usize = 3;
+const CLASSES: usize = 20;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Group {
+    /// A dense 8192 x 256 x 256 product
+    Sgemm,
+    /// Inserting the coordinates and building the 3x3x3 kernel map
+    Map,
+    /// One 3x3x3 convolution with its map cached
+    Conv,
+    /// That and both gradients
+    ConvBwd,
+    /// A MinkUNet in evaluation, all maps included
+    Infer,
+    /// Maps, forward, cross-entropy, backward and an SGD step
+    Train,
+}
+
+/// Does the work once. A network asked to will return its profile.
+type Step = Box<dyn FnMut(bool) -> Result<Option<Profile>>>;
+
+pub struct Workload {
+    pub step: Step,
+    /// The useful arithmetic of a step.
+    pub flop: Option<f64>,
+    /// What identifies the work.
+    pub facts: Map<String, Value>,
+}
+
+/// Refuses a job before any has run.
+pub fn validate(group: Group, variant: &str, precision: Precision) -> Result<()> {
+    if matches!(group, Group::Infer | Group::Train) {
+        MinkUNetConfig::named(variant)?;
+    }
+    let has_gradients = matches!(group, Group::ConvBwd | Group::Train);
+    ensure!(!has_gradients || precision != Precision::Int8, "int8 has no gradients; try `--only conv,infer`");
+    Ok(())
+}
+
+impl Workload {
+    pub fn new(group: Group, variant: &str, coordinates: &Tensor, precision: Precision) -> Result<Self> {
+        match group {
+            Group::Sgemm => {
+                let line = (0..8192).flat_map(|x| [0, x]).collect::<Vec<i32>>();
+                convolution(
+                    &Tensor::from_vec(line, (8192, 2), coordinates.device())?,
+                    Window::cube([1]),
+                    256,
+                    false,
+                    precision,
+                )
+            }
+            Group::Map => map(coordinates),
+            Group::Conv | Group::ConvBwd => {
+                convolution(coordinates, Window::cube([3; 3]), variant.parse()?, group == Group::ConvBwd, precision)
+            }
+            Group::Infer | Group::Train => network(coordinates, variant, group == Group::Train, precision),
+        }
+    }
+}
+
+fn facts<const N: usize>(entries: [(&str, Value); N]) -> Map<String, Value> {
+    entries.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn random(rows: usize, channels: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
+    let values = (0..rows * channels).map(|_| rng.random_range(-1.7f32..1.7)).collect();
+    Ok(Tensor::from_vec(values, (rows, channels), &Device::Cpu)?.to_dtype(dtype)?.to_device(device)?)
+}
+
+/// Weights that record gradients stay `f32`, as in mixed-precision training.
+fn builder(
+    parameters: &Parameters,
+    train: bool,
+    precision: Precision,
+    device: &Device,
+) -> candle_nn::VarBuilder<'static> {
+    if train { parameters.builder(DType::F32, device) } else { parameters.frozen_builder(precision.dtype(), device) }
+}
+
+fn map(coordinates: &Tensor) -> Result<Workload> {
+    let coordinates = coordinates.clone();
+    let build = move || {
+        let manager = CoordinateMapManager::new(3)?;
+        let key = manager.insert(&coordinates, &MapConfig::default())?.key;
+        manager.kernel_map(&key, &key, &Window::cube([3; 3]))
+    };
+    let facts = facts([("pairs", build()?.pair_count()?.into())]);
+    Ok(Workload { step: Box::new(move |_| Ok(build().map(|_| None)?)), flop: None, facts })
+}
+
+fn convolution(
+    coordinates: &Tensor,
+    window: Window,
+    channels: usize,
+    train: bool,
+    precision: Precision,
+) -> Result<Workload> {
+    let (device, rows) = (coordinates.device(), coordinates.dim(0)?);
+    let mut x = SparseTensor::new(random(rows, channels, precision.dtype(), device)?, coordinates)?;
+    if train {
+        x = x.with_features(Var::from_tensor(x.features())?.into_inner())?;
+    }
+    let pairs = x.manager().kernel_map(x.key(), x.key(), &window)?.pair_count()?;
+    let mut layer = Conv::new(channels, channels, window, builder(&Parameters::new(0), train, precision, device))?;
+    layer.set_precision(precision.products())?;
+    let step = move |_| {
+        let y = layer.forward(&x)?;
+        // candle starts a backward pass from a gradient of ones; the time does not depend on its values.
+        train.then(|| y.features().backward()).transpose()?;
+        Ok(None)
+    };
+    let flop = (if train { 6.0 } else { 2.0 }) * (pairs * channels * channels) as f64;
+    Ok(Workload {
+        step: Box::new(step),
+        flop: Some(flop),
+        facts: facts([("pairs", pairs.into()), ("channels", channels.into())]),
+    })
+}
+
+fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) -> Result<Workload> {
+    let (coordinates, device, parameters) = (coordinates.clone(), coordinates.device(), Parameters::new(0));
+    let mut net =
+        MinkUNet::new(INPUTS, CLASSES, &MinkUNetConfig::named(name)?, builder(&parameters, train, precision, device))?;
+    net.set_precision(precision.products())?;
+    let count: usize = parameters.trainable().iter().map(|variable| variable.elem_count()).sum();
+    let (rows, mut rng) = (coordinates.dim(0)?, ChaCha8Rng::seed_from_u64(1));
+    let features = random(rows, INPUTS, precision.dtype(), device)?;
+    let labels = Tensor::from_iter((0..rows).map(|_| rng.random_range(0..CLASSES as i64)), device)?;
+    let mut sgd = train.then(|| Sgd::new(parameters.trainable(), SgdConfig::new(0.01))).transpose()?;
+    let step = move |profile: bool| {
+        let manager = CoordinateMapManager::new(3)?;
+        if profile {
+            manager.start_profile();
+        }
+        let mut work = || {
+            let x = SparseTensor::insert(
+                features.clone(),
+                &coordinates,
+                &manager,
+                &MapConfig::default(),
+                Reduction::First,
+            )?;
+            let logits = net.forward_t(&x, train)?;
+            let Some(sgd) = &mut sgd else { return Ok(()) };
+            let loss = cross_entropy(logits.features(), &labels.narrow(0, 0, x.rows())?, &LossConfig::default())?;
+            let gradients = manager.timed(|| "candle's autograd".into(), x.device(), || loss.backward())?;
+            manager.timed(|| "optimizer".into(), x.device(), || sgd.step(&gradients))
+        };
+        manager.timed(|| "the rest".into(), coordinates.device(), &mut work)?;
+        Ok(profile.then(|| manager.take_profile()))
+    };
+    Ok(Workload {
+        step: Box::new(step),
+        flop: None,
+        facts: facts([("net", name.into()), ("parameters", count.into())]),
+    })
+}

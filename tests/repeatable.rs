@@ -1,0 +1,111 @@
+//! The same inputs give the same bits and the same row order, on any number of threads and on a GPU.
+
+mod common;
+
+use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
+use candle_minkowski::nn::*;
+use candle_minkowski::prelude::*;
+use candle_minkowski::{CoordinateMapManager, MapConfig, Precision, SparseTensor};
+use common::catalogue::{CHANNELS, OPS};
+use common::{cloud, devices, on_each_device, random, total, values};
+
+fn bits<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<u64>> {
+    let all = tensors.into_iter().map(values).collect::<Result<Vec<_>>>()?;
+    Ok(all.concat().into_iter().map(f64::to_bits).collect())
+}
+
+fn assert_same_on_any_threads(what: &str, work: impl Fn() -> Result<Vec<u64>> + Sync) -> Result<()> {
+    let on =
+        |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads start").install(&work);
+    let single = on(1)?;
+    assert!(!single.is_empty() && on(2)? == single && on(5)? == single, "{what} depends on the threads");
+    Ok(())
+}
+
+fn every_op(rows: usize, device: &Device, op: &common::catalogue::Op) -> Result<Vec<u64>> {
+    let coordinates = cloud(rows, 3, 1, device)?;
+    let features = [coordinates.dim(0)?, CHANNELS];
+    let shapes = std::iter::once(&features[..]).chain(op.parameters.iter().copied());
+    let variable = |(seed, shape)| Ok(Var::from_tensor(&random(shape, seed, DType::F32, device)?)?.into_inner());
+    let inputs = (0..).zip(shapes).map(variable).collect::<Result<Vec<_>>>()?;
+    let output = (op.run)(&SparseTensor::new(inputs[0].clone(), &coordinates)?, &inputs[1..])?;
+    let gradients = total(&output.sqr()?)?.backward()?;
+    bits(inputs.iter().map(|input| gradients.get(input).expect("a gradient")).chain([&output]))
+}
+
+#[test]
+fn ops_on_1_2_and_5_threads() -> Result<()> {
+    OPS.iter().try_for_each(|op| assert_same_on_any_threads(op.name, || every_op(12_000, &Device::Cpu, op)))
+}
+
+#[test]
+fn ops_twice_on_a_gpu() -> Result<()> {
+    for (device, op) in devices().iter().skip(1).flat_map(|device| OPS.iter().map(move |op| (device, op))) {
+        assert!(every_op(700, device, op)? == every_op(700, device, op)?, "{}", op.name);
+    }
+    Ok(())
+}
+
+fn small_unet(vb: candle_nn::VarBuilder) -> Result<MinkUNet> {
+    MinkUNet::new(3, 5, &MinkUNetConfig::new([1; 8], [8, 16, 56, 100, 56, 24, 16, 8]).stem(8, 3), vb)
+}
+
+fn scene(rows: usize, seed: u64) -> Result<SparseTensor> {
+    let coordinates = cloud(rows, 3, seed, &Device::Cpu)?;
+    SparseTensor::new(random(&[coordinates.dim(0)?, 3], seed, DType::F32, &Device::Cpu)?, &coordinates)
+}
+
+#[test]
+fn training_and_inference_on_1_2_and_5_threads() -> Result<()> {
+    assert_same_on_any_threads("MinkUNet", || {
+        let parameters = Parameters::new(3);
+        let net = small_unet(parameters.builder(DType::F32, &Device::Cpu))?;
+        let mut adam = AdamW::new(parameters.trainable(), AdamWConfig::new(0.01))?;
+        for (seed, dtype) in [(0, DType::F32), (1, DType::BF16)] {
+            let x = scene(9000, seed)?.to_dtype(dtype)?;
+            let labels = Tensor::from_iter((0..x.rows() as u32).map(|row| row % 5), &Device::Cpu)?;
+            adam.backward_step(&cross_entropy(net.forward_t(&x, true)?.features(), &labels, &LossConfig::default())?)?;
+        }
+        let (weights, x) = (parameters.weights()?, scene(9000, 2)?);
+        let mut frozen = weights.build(DType::F32, &Device::Cpu, small_unet)?;
+        let exact = frozen.forward_t(&x, false)?;
+        frozen.set_precision(Precision::Int8)?;
+        bits(
+            weights.iter().map(|(_, tensor)| tensor).chain([exact.features(), frozen.forward_t(&x, false)?.features()]),
+        )
+    })
+}
+
+#[test]
+fn one_model_and_one_manager_serve_many_threads() -> Result<()> {
+    use rayon::prelude::*;
+    let net = small_unet(Parameters::new(0).frozen_builder(DType::F32, &Device::Cpu))?;
+    let want = bits([net.forward_t(&scene(2000, 4)?, false)?.features()])?;
+    let shared = scene(2000, 4)?;
+    let check = |x: &SparseTensor| Ok(bits([net.forward_t(x, false)?.features()])? == want);
+    assert!((0..8).into_par_iter().map(|_| check(&shared)).collect::<Result<Vec<_>>>()?.iter().all(|&same| same));
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..4).map(|_| scope.spawn(|| check(&scene(2000, 4)?))).collect();
+        assert!(threads.into_iter().all(|thread| thread.join().unwrap().unwrap()));
+    });
+    Ok(())
+}
+
+#[test]
+fn a_strided_map_has_one_order_on_every_path_and_device() -> Result<()> {
+    let strided = |device: &Device, steps: &[usize]| {
+        let manager = CoordinateMapManager::new(3)?;
+        let mut key = manager.insert(&cloud(10_000, 3, 5, device)?, &MapConfig::default())?.key;
+        for &step in steps {
+            key = manager.stride(&key, step)?;
+            manager.coordinates(&key)?;
+        }
+        manager.coordinates(&key)?.to_vec2::<i32>()
+    };
+    let want = strided(&Device::Cpu, &[6])?;
+    on_each_device(|device| {
+        assert!(strided(device, &[2, 3])? == want && strided(device, &[3, 2])? == want);
+        Ok(())
+    })
+}
