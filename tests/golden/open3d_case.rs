@@ -99,7 +99,9 @@ impl<'a> Case<'a> {
         names(self.description, "outputs")
             .try_for_each(|name| compare(name, self.results.get(name), &self.stored[name]))?;
         let Some(upstream) = names(self.description, "grad_outputs").next() else { return Ok(()) };
-        let gradients = (&self.results[&upstream["g".len()..]] * &self.stored[upstream])?.backward()?;
+        let weighted = (&self.results[&upstream["g".len()..]] * &self.stored[upstream])?.flatten_all()?;
+        // candle cannot start a backward pass from an empty tensor on a GPU.
+        let gradients = weighted.pad_with_zeros(0, 0, 1)?.backward()?;
         let gradient = |name: &str| gradients.get(self.input(&name["grad.".len()..]));
         names(self.description, "grads").try_for_each(|name| compare(name, gradient(name), &self.stored[name]))
     }
