@@ -1,6 +1,7 @@
 //! One module per subcommand, each with its `Args` and a `run`.
 
 mod bench;
+mod bench_points;
 mod check;
 mod demo;
 mod evaluate;
@@ -32,6 +33,8 @@ pub enum Command {
     Bench(bench::Args),
     /// Check every op and gradient on a device against the CPU
     Check(check::Args),
+    /// Time the ops on float positions
+    BenchPoints(bench_points::Args),
 }
 
 impl Command {
@@ -46,6 +49,7 @@ impl Command {
             Self::Import(args) => Some(&args.compute),
             Self::Bench(args) => Some(&args.compute),
             Self::Check(args) => Some(&args.compute),
+            Self::BenchPoints(args) => Some(&args.compute),
             Self::Preset(_) => None,
         }
     }
@@ -61,6 +65,7 @@ impl Command {
             Self::Import(args) => import::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Check(args) => check::run(args),
+            Self::BenchPoints(args) => bench_points::run(args),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `minkowski check`: every op and its gradients on a device, against the CPU in `f64`.
 
 mod ops;
+mod points;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -12,7 +13,7 @@ use candle_minkowski::{Precision, SparseTensor};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use self::ops::{CHECKS, Check};
+use self::ops::Check;
 use crate::options::Compute;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ const FORMATS: [(&str, DType, Precision, f64); 5] = [
 pub fn run(args: Args) -> Result<()> {
     let (device, mut out) = (args.compute.device()?, std::io::stdout());
     let (mut passed, mut failed, mut digest) = (0, 0, DefaultHasher::new());
-    for check in CHECKS.iter().filter(|check| check.name.contains(&args.only)) {
+    for check in ops::CHECKS.iter().chain(points::CHECKS).filter(|check| check.name.contains(&args.only)) {
         let results = |dtype, precision, device| Trial::new(args.voxels as usize, dtype, precision, device).run(check);
         let reference = results(DType::F64, Precision::Native, &Device::Cpu)?;
         for (format, dtype, precision, bound) in FORMATS.into_iter().filter(|format| (check.takes)(format.1, format.2))

@@ -20,12 +20,12 @@ const fn product(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Ch
     Check { name, takes: |_, _| true, op }
 }
 
-const fn plain(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
+pub(super) const fn plain(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
     Check { name, takes: |_, precision| precision == Precision::Native, op }
 }
 
 /// Rounding flips some ReLUs of a network, and with each a whole gradient, so only `f64` has a bound.
-const fn exact(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
+pub(super) const fn exact(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
     Check { name, takes: |dtype, _| dtype == DType::F64, op }
 }
 
