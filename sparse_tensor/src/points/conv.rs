@@ -148,7 +148,7 @@ impl Convolution<'_> {
         let (Some(out), _) = edges.apply(op, &rows::cast(features, wide)?, products)? else {
             bail!("{op}: the kernel gave no result")
         };
-        let output = rows::cast(&{ out }, features.dtype())?;
+        let output = rows::cast(&out, features.dtype())?;
 
         attach(op, &[features, filters], output, move |saved| {
             let turned_filters = saved.inputs[1].reshape(shape)?.transpose(1, 2)?;

@@ -30,8 +30,9 @@ impl<R: Scalar> Patch<R> {
     /// Adds `values`, times each weight, to each slot.
     #[inline(always)]
     fn add<const TAPS: usize>(&mut self, slots: [usize; TAPS], weights: [R; TAPS], values: &[R]) {
+        let used = &mut self.used[..];
         for slot in slots {
-            self.used[slot] = true;
+            used[slot] = true;
         }
         let done = self.add_pieces::<TAPS, 32>(slots, weights, values, 0);
         let done = self.add_pieces::<TAPS, 8>(slots, weights, values, done);
@@ -64,18 +65,19 @@ impl<R: Scalar> Patch<R> {
     #[inline(always)]
     pub(super) fn drain(&mut self, store: &mut [R], mut place: impl FnMut(usize) -> usize) {
         // Listing first keeps the unpredictable pattern of slots out of the branches.
-        let mut count = 0;
-        for (slot, used) in self.used.iter_mut().enumerate() {
-            self.listed[count] = slot as u32;
-            count += usize::from(std::mem::take(used));
+        let (all_sums, listed, channels, mut count) = (&mut *self.sums, &mut self.listed[..], self.channels, 0);
+        for (slot, &used) in self.used.iter().enumerate() {
+            listed[count] = slot as u32;
+            count += usize::from(used);
         }
-        for &slot in &self.listed[..count] {
-            let (pieces, rest) = self.sums[slot as usize * self.channels..][..self.channels].as_chunks_mut::<8>();
-            let (out_pieces, out_rest) = store[place(slot as usize)..][..self.channels].as_chunks_mut::<8>();
-            // Arithmetic keeps these few vector moves from becoming calls to `memcpy` and `memset`.
-            for (out, piece) in out_pieces.iter_mut().zip(pieces) {
-                *out = std::mem::replace(piece, std::hint::black_box([R::zero(); 8])).map(|sum| sum + R::zero());
-            }
+        self.used.fill(false);
+        for &slot in &listed[..count] {
+            let (sums, start) = (&mut all_sums[slot as usize * channels..][..channels], place(slot as usize));
+            // The next row that uses this slot goes right after this one.
+            prefetch_run(store.as_ptr().wrapping_add(start + channels), channels.min(32));
+            let ((pieces, rest), (out_pieces, out_rest)) =
+                (sums.as_chunks_mut::<8>(), store[start..][..channels].as_chunks_mut::<8>());
+            out_pieces.iter_mut().zip(pieces).for_each(|(out, piece)| *out = std::mem::take(piece));
             out_rest.iter_mut().zip(rest).for_each(|(out, sum)| *out = std::mem::take(sum));
         }
     }
