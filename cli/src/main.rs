@@ -27,15 +27,20 @@ struct Cli {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    if let Some(threads) = command.compute().and_then(options::Compute::threads) {
-        // Rayon's pool and candle's own are each sized once, from the environment.
-        for variable in ["RAYON_NUM_THREADS", "CANDLE_NUM_THREADS"] {
-            // SAFETY: no other thread has been started, so nothing else can be reading the environment.
-            #[allow(unsafe_code)]
-            unsafe {
-                std::env::set_var(variable, threads.to_string())
-            };
-        }
+    // Rayon's pool and candle's own are each set up once, from the environment. Left to its default, candle's would
+    // spin after each of its ops, on the cores that our next kernel needs.
+    let threads = command.compute().and_then(options::Compute::threads);
+    let settings = [
+        ("RAYON_NUM_THREADS", threads),
+        ("CANDLE_NUM_THREADS", threads),
+        ("CANDLE_BARRIER_POOL_SPIN_LIMIT", Some(500)),
+    ];
+    for (variable, value) in settings.into_iter().filter_map(|(variable, value)| Some((variable, value?))) {
+        // SAFETY: no other thread has been started, so nothing else can be reading the environment.
+        #[allow(unsafe_code)]
+        unsafe {
+            std::env::set_var(variable, value.to_string())
+        };
     }
     terminal::silence_caught_panics();
     match command.run() {

@@ -11,6 +11,8 @@ pub fn take(tensor: Tensor) -> Result<Storage> {
     if tensor.layout().contiguous_offsets() != Some((0, tensor.elem_count())) {
         bail!("only a whole, contiguous tensor can give up its storage")
     }
+    // candle takes the strides of some empty shapes for a broadcast, which it will not change in place.
+    let tensor = if tensor.elem_count() == 0 { Tensor::zeros(0, tensor.dtype(), tensor.device())? } else { tensor };
     let taken = Take(Cell::new(None));
     tensor.inplace_op1(&taken)?;
     taken.0.into_inner().ok_or_else(|| crate::check::unsupported_device(tensor.device()))

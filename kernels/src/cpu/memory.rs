@@ -102,6 +102,16 @@ pub(crate) fn fill_in_tasks<T: Copy + Default + Send>(
     task_rows: usize,
     fill: impl Fn(Range<usize>, &mut [T]) + Sync,
 ) -> Result<Vec<T>> {
+    fill_erased(rows, width, task_rows, &fill)
+}
+
+/// Compiled once per element type rather than once per kernel.
+fn fill_erased<T: Copy + Default + Send>(
+    rows: usize,
+    width: usize,
+    task_rows: usize,
+    fill: &(dyn Fn(Range<usize>, &mut [T]) + Sync),
+) -> Result<Vec<T>> {
     let len = rows.saturating_mul(width);
     let mut elements = reserve::<T>(len)?;
     if len > 0 {
@@ -126,7 +136,11 @@ pub(crate) fn fill_rows<T: Copy + Default + Send>(
     fill_in_tasks(rows, width, tasks::task_rows(width), |rows, chunk| {
         tasks::vectorized(
             #[inline(always)]
-            || rows.zip(chunk.chunks_exact_mut(width)).for_each(|(row, out)| fill(row, out)),
+            || {
+                for (row, out) in rows.zip(chunk.chunks_exact_mut(width)) {
+                    fill(row, out);
+                }
+            },
         )
     })
 }
@@ -163,7 +177,9 @@ pub(crate) fn prefetch<T>(_address: *const T) {
 /// Starts loading `len` elements at `address`.
 #[inline(always)]
 pub(crate) fn prefetch_run<T>(address: *const T, len: usize) {
-    (0..len).step_by(64 / size_of::<T>()).for_each(|at| prefetch(address.wrapping_add(at)));
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        prefetch(address.wrapping_byte_add(64 * line));
+    }
 }
 
 /// A buffer that starts on a cache line, so that no vector load straddles two.

@@ -58,9 +58,15 @@ impl<T: Float> Folded<'_, T> {
         match self.residual {
             Some(residual) => {
                 let residual = &residual[row * self.scale.len() + start..][..len];
-                (0..len).for_each(|at| out[at] = rectify(affine(at) + residual[at].widen()));
+                for at in 0..len {
+                    out[at] = rectify(affine(at) + residual[at].widen());
+                }
             }
-            None => (0..len).for_each(|at| out[at] = rectify(affine(at))),
+            None => {
+                for (at, out) in out.iter_mut().enumerate() {
+                    *out = rectify(affine(at));
+                }
+            }
         }
     }
 
@@ -115,7 +121,11 @@ pub(crate) fn sum_over_rows(rows: usize, width: usize, len: usize, add: impl Fn(
         let mut sums = vec![0.0; len];
         vectorized(
             #[inline(always)]
-            || tasks::part(piece, size, rows).for_each(|row| add(row, &mut sums)),
+            || {
+                for row in tasks::part(piece, size, rows) {
+                    add(row, &mut sums);
+                }
+            },
         );
         sums
     });

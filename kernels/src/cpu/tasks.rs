@@ -67,7 +67,8 @@ pub(crate) fn map_with<S, R: Send>(
 
 /// Runs `work` compiled for AVX2 and the bit instructions that come with it, if the CPU has them.
 ///
-/// Only code that is inlined into `work` gains, so mark the closure `#[inline(always)]`. Rust does not fuse or
+/// Only code that is inlined into `work` gains, so mark the closure `#[inline(always)]` and prefer `for` to
+/// `for_each`. Rust does not fuse or
 /// reorder float operations, so the result is the same either way.
 #[inline(always)]
 pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {

@@ -1,5 +1,6 @@
 //! `minkowski bench`: the workloads of `benchmarks/peers/bench.py`, with its arguments and JSON lines.
 
+mod ops;
 mod scene;
 mod workload;
 
@@ -12,7 +13,7 @@ use candle_core::Device;
 use clap::ValueEnum;
 use serde_json::json;
 
-use self::workload::{Group, Workload};
+use self::workload::{Group, Lap, Workload};
 use crate::options::{Compute, Precision};
 
 #[derive(clap::Args)]
@@ -52,6 +53,7 @@ pub fn run(args: Args) -> Result<()> {
         Group::Sgemm | Group::Map => vec![String::new()],
         Group::Conv | Group::ConvBwd => args.channels.iter().map(u16::to_string).collect(),
         Group::Infer | Group::Train => args.nets.clone(),
+        Group::Ops => ops::OPS.map(|(name, _)| name.into()).into(),
     };
     let jobs: Vec<_> =
         args.only.iter().flat_map(|&group| variants(group).into_iter().map(move |variant| (group, variant))).collect();
@@ -80,10 +82,10 @@ fn measure(args: &Args, group: Group, variant: &str) -> Result<()> {
     let Workload { mut step, flop, mut facts } = Workload::new(group, variant, &coordinates, args.precision)?;
     let mut times = Vec::new();
     for run in 0..u64::from(args.warmup) + u64::from(args.repeat) {
-        let start = Instant::now();
-        step(false)?;
+        let mut lap = Lap { start: Instant::now(), profile: None };
+        step(&mut lap)?;
         device.synchronize()?;
-        times.extend((run >= args.warmup.into()).then(|| 1e3 * start.elapsed().as_secs_f64()));
+        times.extend((run >= args.warmup.into()).then(|| 1e3 * lap.start.elapsed().as_secs_f64()));
     }
     times.sort_by(f64::total_cmp);
     let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
@@ -106,8 +108,10 @@ fn measure(args: &Args, group: Group, variant: &str) -> Result<()> {
     facts.extend(common.as_object().cloned().unwrap_or_default());
     facts.extend(flop.map(|flop| ("gflops".into(), json!(rounded(flop / median / 1e6)))));
     writeln!(std::io::stdout(), "{}", json!(facts))?;
-    if let Some(profile) = args.profile.then(|| step(true)).transpose()?.flatten() {
-        crate::terminal::note(profile);
+    if args.profile && matches!(group, Group::Infer | Group::Train) {
+        let mut lap = Lap { start: Instant::now(), profile: Some(Default::default()) };
+        step(&mut lap)?;
+        crate::terminal::note(lap.profile.unwrap_or_default());
     }
     Ok(())
 }

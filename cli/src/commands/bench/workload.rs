@@ -1,6 +1,8 @@
 //! What each benchmark times, through the public API.
 
-use anyhow::{Result, ensure};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sgd, SgdConfig};
@@ -10,6 +12,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value};
 
+use super::ops;
 use crate::options::Precision;
 
 const INPUTS: usize = 3;
@@ -30,10 +33,26 @@ pub enum Group {
     Infer,
     /// Maps, forward, cross-entropy, backward and an SGD step
     Train,
+    /// Each of the other sparse ops, forward only
+    Ops,
 }
 
-/// Does the work once. A network asked to will return its profile.
-type Step = Box<dyn FnMut(bool) -> Result<Option<Profile>>>;
+/// One run of a workload.
+pub struct Lap {
+    pub start: Instant,
+    /// Set to ask a network for its profile, which it then leaves here.
+    pub profile: Option<Profile>,
+}
+
+impl Lap {
+    /// Leaves what came before `work` out of the time.
+    pub fn time<T>(&mut self, work: impl FnOnce() -> candle_core::Result<T>) -> candle_core::Result<()> {
+        self.start = Instant::now();
+        work().map(drop)
+    }
+}
+
+type Step = Box<dyn FnMut(&mut Lap) -> Result<()>>;
 
 pub struct Workload {
     pub step: Step,
@@ -66,6 +85,10 @@ impl Workload {
                     precision,
                 )
             }
+            Group::Ops => {
+                let op = ops::OPS.into_iter().find(|(name, _)| *name == variant).context("there is no such op")?;
+                ops::workload(coordinates, op, precision.dtype())
+            }
             Group::Map => map(coordinates),
             Group::Conv | Group::ConvBwd => {
                 convolution(coordinates, Window::cube([3; 3]), variant.parse()?, group == Group::ConvBwd, precision)
@@ -75,14 +98,14 @@ impl Workload {
     }
 }
 
-fn facts<const N: usize>(entries: [(&str, Value); N]) -> Map<String, Value> {
+pub fn facts<const N: usize>(entries: [(&str, Value); N]) -> Map<String, Value> {
     entries.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn random(rows: usize, channels: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+pub fn random(rows: usize, channels: usize, dtype: DType, device: &Device) -> candle_core::Result<Tensor> {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let values = (0..rows * channels).map(|_| rng.random_range(-1.7f32..1.7)).collect();
-    Ok(Tensor::from_vec(values, (rows, channels), &Device::Cpu)?.to_dtype(dtype)?.to_device(device)?)
+    Tensor::from_vec(values, (rows, channels), &Device::Cpu)?.to_dtype(dtype)?.to_device(device)
 }
 
 /// Weights that record gradients stay `f32`, as in mixed-precision training.
@@ -103,7 +126,7 @@ fn map(coordinates: &Tensor) -> Result<Workload> {
         manager.kernel_map(&key, &key, &Window::cube([3; 3]))
     };
     let facts = facts([("pairs", build()?.pair_count()?.into())]);
-    Ok(Workload { step: Box::new(move |_| Ok(build().map(|_| None)?)), flop: None, facts })
+    Ok(Workload { step: Box::new(move |_| Ok(build().map(drop)?)), flop: None, facts })
 }
 
 fn convolution(
@@ -121,11 +144,11 @@ fn convolution(
     let pairs = x.manager().kernel_map(x.key(), x.key(), &window)?.pair_count()?;
     let mut layer = Conv::new(channels, channels, window, builder(&Parameters::new(0), train, precision, device))?;
     layer.set_precision(precision.products())?;
-    let step = move |_| {
+    let step = move |_: &mut Lap| {
         let y = layer.forward(&x)?;
         // candle starts a backward pass from a gradient of ones; the time does not depend on its values.
         train.then(|| y.features().backward()).transpose()?;
-        Ok(None)
+        Ok(())
     };
     let flop = (if train { 6.0 } else { 2.0 }) * (pairs * channels * channels) as f64;
     Ok(Workload {
@@ -145,9 +168,9 @@ fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) 
     let features = random(rows, INPUTS, precision.dtype(), device)?;
     let labels = Tensor::from_iter((0..rows).map(|_| rng.random_range(0..CLASSES as i64)), device)?;
     let mut sgd = train.then(|| Sgd::new(parameters.trainable(), SgdConfig::new(0.01))).transpose()?;
-    let step = move |profile: bool| {
+    let step = move |lap: &mut Lap| {
         let manager = CoordinateMapManager::new(3)?;
-        if profile {
+        if lap.profile.is_some() {
             manager.start_profile();
         }
         let mut work = || {
@@ -165,7 +188,8 @@ fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) 
             manager.timed(|| "optimizer".into(), x.device(), || sgd.step(&gradients))
         };
         manager.timed(|| "the rest".into(), coordinates.device(), &mut work)?;
-        Ok(profile.then(|| manager.take_profile()))
+        lap.profile = lap.profile.as_ref().map(|_| manager.take_profile());
+        Ok(())
     };
     Ok(Workload {
         step: Box::new(step),

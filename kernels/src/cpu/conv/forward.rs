@@ -198,6 +198,7 @@ fn accumulate<F: Format>(
                 left_step: 1,
                 depth,
                 right: weights.words[(offset * weights.padded_columns() + first) * depth..][..width * depth].as_ptr(),
+                right_step: width,
                 width,
                 out: out.wrapping_add(first - columns.start),
                 out_row: columns.len(),

@@ -94,46 +94,87 @@ struct Job<'a, F: Format, T> {
     padded: usize,
 }
 
+/// A chunk of rows, copied together.
+struct Packed<F: Format> {
+    words: Aligned<F::Word>,
+    /// The words from one group of pairs to the next.
+    step: usize,
+}
+
+impl<F: Format> Packed<F> {
+    fn new(width: usize) -> Self {
+        // An odd number of cache lines spreads a column of the chunk over all sets of the cache.
+        let step = (width.div_ceil(16) | 1) * 16;
+        Self { words: Aligned::zeros((CHUNK + 1) * step), step }
+    }
+
+    /// Copies `width` values from each of the first `count` of `starts`; the others are only prefetched.
+    #[inline(always)]
+    fn fill<T: Float<Wide = F::Sum>>(&mut self, source: &[T], starts: &[usize], count: usize, width: usize) {
+        let word = |a: T, b: T| F::word(|at| if at == 0 { a.widen() } else { b.widen() });
+        for (group, out) in self.words.chunks_exact_mut(self.step).take(count.div_ceil(F::GROUP)).enumerate() {
+            let first = group * F::GROUP;
+            for ahead in first + PACK_AHEAD..starts.len().min(first + PACK_AHEAD + F::GROUP) {
+                prefetch_run(source.as_ptr().wrapping_add(starts[ahead]), width);
+            }
+            let (out, values) = (&mut out[..width], &source[starts[first]..][..width]);
+            if F::GROUP > 1 && first + 1 < count {
+                for ((out, &a), &b) in out.iter_mut().zip(values).zip(&source[starts[first + 1]..]) {
+                    *out = word(a, b);
+                }
+            } else {
+                for (out, &a) in out.iter_mut().zip(values) {
+                    *out = word(a, T::default());
+                }
+            }
+        }
+    }
+}
+
 struct Scratch<F: Format> {
-    /// A chunk's inputs, a row of `left_step` words per group of pairs.
-    left: Aligned<F::Word>,
-    left_step: usize,
-    /// A chunk's gradients, panel by panel.
-    right: Aligned<F::Word>,
+    inputs: Packed<F>,
+    gradients: Packed<F>,
+    /// Where the rows of the pairs start, in the inputs and in the gradients.
+    starts: [Vec<usize>; 2],
     /// Each input channel with its own row of sums.
     diagonal: Vec<Pair>,
 }
 
 impl<F: Format, T: Float<Wide = F::Sum>> Job<'_, F, T> {
     fn scratch(&self, rows: usize) -> Scratch<F> {
-        // An odd number of cache lines spreads a column of the chunk over all sets of the cache.
-        let left_step = (rows.div_ceil(16) | 1) * 16;
-        Scratch {
-            left: Aligned::zeros((CHUNK + 1) * left_step),
-            left_step,
-            right: Aligned::zeros(CHUNK * self.padded),
-            diagonal: (0..rows as u32).map(|row| Pair { input: row, slot: row }).collect(),
-        }
+        let diagonal = (0..rows as u32).map(|row| Pair { input: row, slot: row }).collect();
+        Scratch { inputs: Packed::new(rows), gradients: Packed::new(self.padded), starts: Default::default(), diagonal }
     }
 
     /// Adds the outer products of `pairs` to `sums`, for the input channels `rows`.
     fn accumulate(&self, pairs: &[Pair], rows: Range<usize>, scratch: &mut Scratch<F>, sums: &mut [F::Sum]) {
-        assert!(F::TAIL == 0 && rows.len() <= scratch.left_step && sums.len() == rows.len() * self.padded);
+        let Scratch { inputs, gradients, starts: [input_starts, gradient_starts], diagonal } = scratch;
+        assert!(F::TAIL == 0 && rows.len() <= inputs.step && sums.len() == rows.len() * self.padded);
+        let order = self.pairs.order();
+        input_starts.clear();
+        input_starts.extend(pairs.iter().map(|pair| pair.input as usize * self.channels + rows.start));
+        gradient_starts.clear();
+        gradient_starts.extend(pairs.iter().map(|pair| order[pair.slot as usize] as usize * self.columns));
+
         let size = pairs.len().div_ceil(pairs.len().div_ceil(CHUNK * F::GROUP).max(1));
         for start in (0..pairs.len()).step_by(size.max(1)) {
             let count = size.min(pairs.len() - start);
             vectorized(
                 #[inline(always)]
-                || self.pack(&pairs[start..], count, rows.clone(), scratch),
+                || {
+                    inputs.fill(self.x, &input_starts[start..], count, rows.len());
+                    gradients.fill(self.upstream, &gradient_starts[start..], count, self.columns);
+                },
             );
             for first in (0..self.padded).step_by(self.kernel.panel) {
                 let product = Product {
-                    pairs: &scratch.diagonal[..rows.len()],
-                    left: scratch.left.as_ptr(),
+                    pairs: &diagonal[..rows.len()],
+                    left: inputs.words.as_ptr(),
                     left_row: 1,
-                    left_step: scratch.left_step,
+                    left_step: inputs.step,
                     depth: count.div_ceil(F::GROUP),
-                    right: scratch.right[first * CHUNK..].as_ptr(),
+                    right: gradients.words[first..].as_ptr(),
+                    right_step: gradients.step,
                     width: self.kernel.panel.min(self.padded - first),
                     out: sums[first..].as_mut_ptr(),
                     out_row: self.padded,
@@ -141,48 +182,6 @@ impl<F: Format, T: Float<Wide = F::Sum>> Job<'_, F, T> {
                 // SAFETY: the scratch holds `CHUNK` groups, which is at least the depth; the assertion covers the rest.
                 unsafe { self.kernel.run(&product) };
             }
-        }
-    }
-
-    /// Copies the rows of the first `count` of `pairs` into the scratch.
-    #[inline(always)]
-    fn pack(&self, pairs: &[Pair], count: usize, rows: Range<usize>, scratch: &mut Scratch<F>) {
-        let (order, panel) = (self.pairs.order(), self.kernel.panel);
-        let input = |pair: &Pair| &self.x[pair.input as usize * self.channels..][rows.clone()];
-        let gradient =
-            |pair: &Pair| &self.upstream[order[pair.slot as usize] as usize * self.columns..][..self.columns];
-        let (left, right) = (&mut *scratch.left, &mut *scratch.right);
-        for (step, group) in pairs[..count].chunks(F::GROUP).enumerate() {
-            for later in pairs.iter().skip(step * F::GROUP + PACK_AHEAD).take(F::GROUP) {
-                prefetch_run(input(later).as_ptr(), rows.len());
-                prefetch_run(gradient(later).as_ptr(), self.columns);
-            }
-            let second = group.get(1).filter(|_| F::GROUP > 1);
-            interleave::<F, T>(&mut left[step * scratch.left_step..], input(&group[0]), second.map(input));
-            let (values, second) = (gradient(&group[0]), second.map(gradient));
-            for first in (0..self.columns).step_by(panel) {
-                let (width, used) = (panel.min(self.padded - first), first..self.columns.min(first + panel));
-                let out = &mut right[first * CHUNK + step * width..];
-                interleave::<F, T>(out, &values[used.clone()], second.map(|second| &second[used]));
-            }
-        }
-    }
-}
-
-/// One word per column from one or two rows.
-#[inline(always)]
-fn interleave<F: Format, T: Float<Wide = F::Sum>>(out: &mut [F::Word], first: &[T], second: Option<&[T]>) {
-    let word = |a: T, b: T| F::word(|at| if at == 0 { a.widen() } else { b.widen() });
-    let out = &mut out[..first.len()];
-    match second {
-        Some(second) => out.iter_mut().zip(first).zip(second).for_each(|((out, &a), &b)| *out = word(a, b)),
-        None => {
-            // Fixed-size pieces become vector moves; a plain loop would become a call to `memcpy`.
-            let ((out_pieces, out_rest), (pieces, rest)) = (out.as_chunks_mut::<8>(), first.as_chunks::<8>());
-            for (out, piece) in out_pieces.iter_mut().zip(pieces) {
-                *out = piece.map(|a| word(a, T::default()));
-            }
-            out_rest.iter_mut().zip(rest).for_each(|(out, &a)| *out = word(a, T::default()));
         }
     }
 }

@@ -38,8 +38,9 @@ pub(super) struct Product<'a, F: Format> {
     pub(super) left_row: usize,
     pub(super) left_step: usize,
     pub(super) depth: usize,
-    /// `depth` rows of `width` words.
+    /// `depth` rows of `width` words, `right_step` apart.
     pub(super) right: *const F::Word,
+    pub(super) right_step: usize,
     /// A multiple of the lanes, up to the panel width.
     pub(super) width: usize,
     /// The `width` sums of slot `s` are at `out + s * out_row`. The pointer itself may lie outside its buffer.
@@ -119,7 +120,7 @@ unsafe fn tiles<A: Arithmetic, const V: usize>(product: &Product<A::Format>) {
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn tile<A: Arithmetic, const R: usize, const V: usize>(product: &Product<A::Format>, pairs: &[Pair]) {
-    let &Product { left, left_row, left_step, depth, mut right, out, out_row, .. } = product;
+    let &Product { left, left_row, left_step, depth, mut right, right_step, out, out_row, .. } = product;
     // SAFETY: every address is one that `Product` describes.
     unsafe {
         let mut rows = [left; R];
@@ -150,7 +151,7 @@ unsafe fn tile<A: Arithmetic, const R: usize, const V: usize>(product: &Product<
                     sums[r][v] = A::multiply_add(sums[r][v], value, weights[v]);
                 }
             }
-            right = right.add(V * A::LANES);
+            right = right.wrapping_add(right_step);
             at += left_step;
         }
         for r in 0..R {

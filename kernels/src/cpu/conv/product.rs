@@ -69,6 +69,7 @@ impl<R: Real> Multiplier<R> {
         assert!(input as usize * row + (depth - 1) * step < values.len());
         assert!(depth * padded <= right.len() && (slot as usize + 1) * padded <= out.len());
         for first in (0..padded).step_by(self.kernel.panel) {
+            let width = self.kernel.panel.min(padded - first);
             let product = Product {
                 pairs,
                 left: values.as_ptr(),
@@ -76,7 +77,8 @@ impl<R: Real> Multiplier<R> {
                 left_step: step,
                 depth,
                 right: right[first * depth..].as_ptr(),
-                width: self.kernel.panel.min(padded - first),
+                right_step: width,
+                width,
                 out: out[first..].as_mut_ptr(),
                 out_row: padded,
             };

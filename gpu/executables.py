@@ -1,0 +1,22 @@
+"""Copies the `minkowski` binary and the root package's integration tests, named by cargo's JSON, into a folder."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    kit, root = Path(sys.argv[1]), Path.cwd() / "Cargo.toml"
+    for message in map(json.loads, sys.stdin):
+        if not message.get("executable"):
+            continue
+        target = message["target"]
+        if target["kind"] == ["bin"] and not message["profile"]["test"]:
+            shutil.copy(message["executable"], kit / target["name"])
+        elif target["kind"] == ["test"] and Path(message["manifest_path"]) == root:
+            shutil.copy(message["executable"], kit / "tests" / target["name"])
+
+
+if __name__ == "__main__":
+    main()
