@@ -197,6 +197,7 @@ fn accumulate<F: Format>(
                 left_row: rows.stride,
                 left_step: 1,
                 depth,
+                cold: first == columns.start,
                 right: weights.words[(offset * weights.padded_columns() + first) * depth..][..width * depth].as_ptr(),
                 right_step: width,
                 width,

@@ -173,6 +173,7 @@ impl<F: Format, T: Float<Wide = F::Sum>> Job<'_, F, T> {
                     left_row: 1,
                     left_step: inputs.step,
                     depth: count.div_ceil(F::GROUP),
+                    cold: false,
                     right: gradients.words[first..].as_ptr(),
                     right_step: gradients.step,
                     width: self.kernel.panel.min(self.padded - first),

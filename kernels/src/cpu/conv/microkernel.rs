@@ -2,10 +2,12 @@
 
 use super::format::Format;
 use super::pairs::Pair;
-use crate::cpu::memory::prefetch;
+use crate::cpu::memory::{prefetch, prefetch_run};
 
 /// The rows of a register tile.
 const ROWS: usize = 6;
+/// How much of a row is fetched ahead; the hardware's prefetcher follows from there.
+const PREFETCHED_WORDS: usize = 128;
 
 type Word<A> = <<A as Arithmetic>::Format as Format>::Word;
 type Sum<A> = <<A as Arithmetic>::Format as Format>::Sum;
@@ -38,6 +40,8 @@ pub(super) struct Product<'a, F: Format> {
     pub(super) left_row: usize,
     pub(super) left_step: usize,
     pub(super) depth: usize,
+    /// Whether the left rows are contiguous and may be far from the cache, so that fetching them ahead pays.
+    pub(super) cold: bool,
     /// `depth` rows of `width` words, `right_step` apart.
     pub(super) right: *const F::Word,
     pub(super) right_step: usize,
@@ -101,6 +105,12 @@ unsafe fn tiles<A: Arithmetic, const V: usize>(product: &Product<A::Format>) {
     while !rest.is_empty() {
         // A tile of one or two rows would wait on its few accumulators, so the last two tiles share their rows.
         let rows = if (ROWS + 1..ROWS + 3).contains(&rest.len()) { 4 } else { rest.len().min(ROWS) };
+        if product.cold {
+            for next in &rest[rows..rest.len().min(rows + ROWS)] {
+                let row = product.left.wrapping_add(next.input as usize * product.left_row);
+                prefetch_run(row, product.left_row.min(PREFETCHED_WORDS));
+            }
+        }
         // SAFETY: the promise of `multiply`, and `rest` has at least `rows` pairs.
         unsafe {
             match rows {
@@ -130,13 +140,6 @@ unsafe fn tile<A: Arithmetic, const R: usize, const V: usize>(product: &Product<
             sums[r] = [A::start(rows[r].wrapping_add(depth * left_step)); V];
             for line in (0..V * A::LANES).step_by(16) {
                 prefetch(out.wrapping_add(pairs[r].slot as usize * out_row + line));
-            }
-        }
-        if left_step == 1 {
-            for next in pairs.iter().skip(R).take(ROWS) {
-                let row = left.wrapping_add(next.input as usize * left_row);
-                prefetch(row);
-                prefetch(row.wrapping_add(16));
             }
         }
         let mut at = 0;

@@ -76,6 +76,7 @@ impl<R: Real> Multiplier<R> {
                 left_row: row,
                 left_step: step,
                 depth,
+                cold: step == 1 && first == 0,
                 right: right[first * depth..].as_ptr(),
                 right_step: width,
                 width,
