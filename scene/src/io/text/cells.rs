@@ -57,7 +57,9 @@ pub fn is_blank(line: &str) -> bool {
     line.chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';' | '|' | '"' | '\u{1a}'))
 }
 
+/// A row that starts with one of a spreadsheet's error values is a damaged point, not a comment.
 pub fn is_comment(line: &str) -> bool {
+    const ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
     let line = line.trim_start();
-    (line.starts_with('#') && !line.starts_with("#N/A")) || line.starts_with("//")
+    (line.starts_with('#') && !ERRORS.iter().any(|error| line.starts_with(error))) || line.starts_with("//")
 }
