@@ -13,6 +13,7 @@ use super::batch::Batch;
 use super::checkpoint::{Checkpoint, Position};
 use super::optimizer::AnyOptimizer;
 use crate::error::{bail, ensure};
+use crate::input::Input;
 use crate::labels::NO_CLASS;
 use crate::model::is_finite;
 use crate::network::{self, PointNetwork};
@@ -58,14 +59,9 @@ impl<'a> Learner<'a> {
 
     /// Takes the step that follows `done` earlier ones.
     pub fn step(&mut self, batch: Batch, done: usize) -> Result<Outcome> {
-        let Trainer { config, device, dtype, .. } = self.trainer;
-        let training = &config.training;
-        let points = batch.input.points();
-        let labels = Tensor::from_vec(batch.classes, points, device)?;
-        let input = batch.input.into_field(*dtype, device)?;
-        self.replicas.iter().for_each(|replicas| input.manager().set_replicas(replicas.clone()));
-
-        let scores = network::scores(&*self.network, &input, config, true)?;
+        let (training, points) = (&self.trainer.config.training, batch.input.points());
+        let labels = Tensor::from_vec(batch.classes, points, &self.trainer.device)?;
+        let scores = self.forward(batch.input)?;
         let mut loss = cross_entropy(&scores, &labels, &self.loss)?;
         if training.iou_weight > 0.0 {
             loss = (loss + soft_iou(&scores, &labels, &self.loss)? * training.iou_weight)?;
@@ -82,6 +78,26 @@ impl<'a> Learner<'a> {
         let learning_rate = Schedule::cosine(training.learning_rate, training.steps).warmup(warmup).rate(done);
         self.optimizer.step(&gradients, learning_rate)?;
         Ok(Outcome { loss: value, points: self.total(points as f64)? as usize, learning_rate })
+    }
+
+    /// The weights after `step`, with batch norm statistics that are averaged over `batches`.
+    ///
+    /// A norm's own running statistics remember about ten batches. Crops differ so much that those few would leave
+    /// the model's quality to chance. The network itself is left as it was.
+    pub fn settled_weights(&self, step: usize, batches: impl Iterator<Item = Result<Batch>>) -> Result<Weights> {
+        let before = self.finite_weights(step)?;
+        let is_statistic = |name: &&str| name.ends_with("running_mean") || name.ends_with("running_var");
+        let mut settled = before.clone();
+        for (seen, batch) in batches.enumerate() {
+            self.forward(batch?.input)?;
+            let (now, share) = (self.parameters.weights()?, 1.0 / (seen + 1) as f64);
+            for name in before.names().filter(is_statistic) {
+                let mean = (settled.get(name)? * (1.0 - share))? + now.get(name)?.to_device(&Device::Cpu)? * share;
+                settled.insert(name, mean?);
+            }
+        }
+        self.parameters.load(&before)?;
+        Ok(settled)
     }
 
     /// Whether this is true for any member.
@@ -119,6 +135,13 @@ impl<'a> Learner<'a> {
         ensure!(checkpoint.data == data, "this run was started on other training data: resume it with the same files");
         self.parameters.load(&checkpoint.weights)?;
         Ok(self.optimizer.load_state(&checkpoint.optimizer)?)
+    }
+
+    fn forward(&self, input: Input) -> Result<Tensor> {
+        let Trainer { config, device, dtype, .. } = self.trainer;
+        let input = input.into_field(*dtype, device)?;
+        self.replicas.iter().for_each(|replicas| input.manager().set_replicas(replicas.clone()));
+        network::scores(&*self.network, &input, config, true)
     }
 
     fn start_from(&self, model: &Model) -> Result<()> {

@@ -20,6 +20,8 @@ use crate::{Confusion, Error, Model, Result, Segmenter};
 
 /// Batches that are prepared while the network works.
 const BATCHES_AHEAD: usize = 2;
+/// The final model's norm statistics are averaged over one batch per ten steps of the run, up to this many.
+const SETTLING_BATCHES: usize = 200;
 
 type Progress<'a> = dyn FnMut(Event) -> ControlFlow<()> + 'a;
 
@@ -44,7 +46,8 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     let own_folder = trainer.folder.as_ref().filter(|_| trainer.rank() == 0);
     let folder = own_folder.map(|path| RunFolder::open(path, config, position.step)).transpose()?;
 
-    let mut run = Run { trainer, dataset: &dataset, learner, folder, position, progress, stop_wanted: false };
+    let mut run =
+        Run { trainer, dataset: &dataset, learner, folder, position, progress, stop_wanted: false, result: None };
     let parameters = run.learner.parameter_count();
     run.report(Event::Started { done: position.step, class_points: &dataset.class_points, parameters });
     run.take_steps()?;
@@ -95,6 +98,8 @@ struct Run<'a> {
     position: Position,
     progress: &'a mut Progress<'a>,
     stop_wanted: bool,
+    /// The final model, once the last step is done.
+    result: Option<Model>,
 }
 
 impl Run<'_> {
@@ -129,6 +134,9 @@ impl Run<'_> {
         let (step, seconds) = (self.position.step, started.elapsed().as_secs_f64());
         let is_due = |every: usize| step.is_multiple_of(every) || step == training.steps;
 
+        if step == training.steps {
+            self.result = Some(self.final_model()?);
+        }
         let miou = if is_due(training.validate_every) { self.validate()? } else { None };
         let (loss, points, learning_rate) = (outcome.loss, outcome.points, outcome.learning_rate);
         let record = Step { step, loss, samples, points, learning_rate, seconds, miou };
@@ -167,12 +175,24 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// The model as it is now.
     fn model(&self) -> Result<Model> {
-        Model::new(self.trainer.config.clone(), self.learner.finite_weights(self.position.step)?)
+        match &self.result {
+            Some(model) => Ok(model.clone()),
+            None => Model::new(self.trainer.config.clone(), self.learner.finite_weights(self.position.step)?),
+        }
     }
 
-    fn finish(self) -> Result<Model> {
-        let model = self.model()?;
+    /// It follows from the last checkpoint alone, so a run that is resumed at its very end gets the same one.
+    fn final_model(&self) -> Result<Model> {
+        let (trainer, Position { step, crops }) = (self.trainer, self.position);
+        let firsts = (crops..).step_by(trainer.crops_per_step()).take((step / 10).min(SETTLING_BATCHES));
+        let draw = |first| Batch::draw(self.dataset, &trainer.config, first, trainer.rank(), trainer.members());
+        Model::new(trainer.config.clone(), self.learner.settled_weights(step, firsts.map(draw))?)
+    }
+
+    fn finish(mut self) -> Result<Model> {
+        let model = self.result.take().map_or_else(|| self.final_model(), Ok)?;
         self.folder.iter().try_for_each(|folder| model.write(folder.file(MODEL)))?;
         Ok(model)
     }
