@@ -1,0 +1,8 @@
+//! The `minkowski` binary, run as a user runs it.
+
+mod commands;
+#[cfg(feature = "mpi")]
+mod mpi;
+#[cfg(unix)]
+mod survival;
+mod workspace;

@@ -1,0 +1,160 @@
+//! Each format, written and read back or built by hand.
+
+use std::io::Cursor;
+
+use candle_minkowski_scene::{Field, PointCloud, Result, io, limits};
+use e57::{E57Writer, Quaternion, Record, RecordValue, Transform, Translation};
+use npyz::zip::ZipWriter;
+
+use crate::support::{assert_fails, read_bytes, sample_cloud, values};
+
+#[test]
+fn points_and_fields_survive_every_writable_format() -> Result<()> {
+    let (folder, cloud) = (tempfile::tempdir()?, sample_cloud()?);
+    for name in ["a.las", "a.laz", "a.ply", "a.pcd", "a.csv"] {
+        io::write(folder.path().join(name), &cloud)?;
+        let copy = io::read(folder.path().join(name))?;
+        let pairs = copy.positions().as_flattened().iter().zip(cloud.positions().as_flattened());
+        assert!(copy.len() == cloud.len() && pairs.into_iter().all(|(a, b)| (a - b).abs() < 1e-8), "{name}");
+        for field in cloud.fields() {
+            // LAS's own user_data is unsigned, so the negative values move to extra bytes.
+            let moved = name.contains(".la") && field.name() == "user_data";
+            let copied = values(&copy, if moved { "source_user_data" } else { field.name() });
+            assert_eq!(copied, field.values().collect::<Vec<_>>(), "{} in {name}", field.name());
+        }
+
+        io::write(folder.path().join(name), &PointCloud::default())?;
+        assert!(io::read(folder.path().join(name))?.is_empty(), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn points_without_a_position_are_kept_or_refused() -> Result<()> {
+    let (folder, cloud) = (tempfile::tempdir()?, PointCloud::new(vec![[1.0; 3], [f64::NAN; 3], [2.0; 3]])?);
+    assert_fails(io::write(folder.path().join("a.laz"), &cloud), "1 points whose position is not finite");
+    assert_eq!(folder.path().read_dir()?.count(), 0);
+    for name in ["a.ply", "a.pcd", "a.csv"] {
+        io::write(folder.path().join(name), &cloud)?;
+        let copy = io::read(folder.path().join(name))?;
+        assert_eq!((copy.len(), copy.finite_points(), copy.positions()[2]), (3, 2, [2.0; 3]), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn field_names_cannot_break_a_header_or_become_formulas() -> Result<()> {
+    let (folder, mut cloud) = (tempfile::tempdir()?, PointCloud::new(vec![[1.0; 3]])?);
+    cloud.set_field(Field::new("=1+1", [4u8]))?;
+    cloud.set_field(Field::new("a\nend_header", [5u8]))?;
+    io::write(folder.path().join("a.ply"), &cloud)?;
+    assert_eq!(io::read(folder.path().join("a.ply"))?.names_in_file().unwrap()[3..], ["field__1_1", "a_end_header"]);
+    io::write(folder.path().join("a.csv"), &cloud)?;
+    assert_eq!(std::fs::read_to_string(folder.path().join("a.csv"))?, "x,y,z,'=1+1,\"a\nend_header\"\n1,1,1,4,5\n");
+    Ok(())
+}
+
+#[test]
+fn a_sweep_finds_its_labels_in_the_semantic_kitti_layout() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [sweep, labels] = ["velodyne/0.bin", "labels/0.label"].map(|name| folder.path().join(name));
+    for (path, bytes) in [(&sweep, [1f32, 2.0, 3.0, 0.5].map(f32::to_le_bytes).concat()), (&labels, vec![40, 0, 7, 0])]
+    {
+        std::fs::create_dir(path.parent().unwrap())?;
+        std::fs::write(path, bytes)?;
+    }
+    let cloud = io::read(&sweep)?;
+    assert_eq!((values(&cloud, "label"), values(&cloud, "instance")), (vec![40.0], vec![7.0]));
+    assert!(io::would_overwrite(&labels, &sweep));
+    std::fs::write(&labels, [0; 8])?;
+    assert_fails(io::read(&sweep), "0.label: 8 bytes are not 4 for each");
+    Ok(())
+}
+
+pub fn npy(description: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if fortran { "True" } else { "False" };
+    let header = format!("{{'descr': {description}, 'fortran_order': {order}, 'shape': {shape}, }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+pub fn npz() -> Vec<u8> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, array) in [
+        ("segment.npy", npy("'<i8'", false, "(2,)", &[7i64, 9].map(i64::to_le_bytes).concat())),
+        ("coord.npy", npy("'|i1'", false, "(2, 3)", &[1, 2, 3, 4, 5, 6])),
+        ("color.npy", npy("'|u1'", false, "(2, 3)", &[10, 20, 30, 40, 50, 60])),
+        ("pose.npy", npy("'|u1'", false, "(4, 4)", &[0; 16])),
+    ] {
+        archive.start_file(name, Default::default()).unwrap();
+        std::io::Write::write_all(&mut archive, &array).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+#[test]
+fn numpy_arrays_are_read_in_any_order_and_layout() -> Result<()> {
+    let by_columns = [1f32, 4.0, 2.0, 5.0, 3.0, 6.0].map(f32::to_be_bytes).concat();
+    let structured = "[('z', '|u1'), ('x', '|u1'), ('y', '|u1')]";
+    for (name, bytes) in [
+        ("a.npy", npy("'>f4'", true, "(2, 3)", &by_columns)),
+        ("a.npy", npy(structured, false, "(2,)", &[3, 1, 2, 6, 4, 5])),
+        ("a.npz", npz()),
+    ] {
+        assert_eq!(read_bytes(name, bytes)?.positions(), [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]);
+    }
+    let archive = read_bytes("a.npz", npz())?;
+    assert_eq!((values(&archive, "label"), values(&archive, "green")), (vec![7.0, 9.0], vec![20.0, 50.0]));
+    assert_fails(read_bytes("a.npy", npy("'|O'", false, "(1, 3)", &[0; 24])), "not supported");
+    Ok(())
+}
+
+pub fn e57() -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let mut file = E57Writer::new(&mut bytes, "file").unwrap();
+    for shift in [0.0, 100.0] {
+        let prototype = vec![Record::CARTESIAN_X_F64, Record::CARTESIAN_Y_F64, Record::CARTESIAN_Z_F64];
+        let mut scan = file.add_pointcloud("scan", prototype).unwrap();
+        let rotation = Quaternion { w: 1.0, x: 0.0, y: 0.0, z: 0.0 };
+        scan.set_transform(Some(Transform { rotation, translation: Translation { x: shift, y: 0.0, z: 0.0 } }));
+        scan.add_point([1.0, 2.0, 3.0].map(RecordValue::Double).into()).unwrap();
+        scan.finalize().unwrap();
+    }
+    file.finalize().unwrap();
+    drop(file);
+    bytes.into_inner()
+}
+
+#[test]
+fn the_scans_of_an_e57_file_are_moved_by_their_poses() -> Result<()> {
+    assert_eq!(read_bytes("a.e57", e57())?.positions(), [[1.0, 2.0, 3.0], [101.0, 2.0, 3.0]]);
+    Ok(())
+}
+
+#[test]
+fn limits_hold_from_both_sides() -> Result<()> {
+    let table = |columns: usize| npy("'|u1'", false, &format!("(1, {columns})"), &vec![0; columns]);
+    assert_eq!(read_bytes("a.npy", table(limits::VALUES_PER_POINT))?.fields().len(), limits::VALUES_PER_POINT - 3);
+    assert_fails(read_bytes("a.npy", table(limits::VALUES_PER_POINT + 1)), "limit of 4096");
+
+    let line = |bytes: usize| format!("1 2 3{}\n", " ".repeat(bytes - 5));
+    assert_eq!(read_bytes("a.xyz", line(limits::TEXT_BYTES))?.len(), 1);
+    assert_fails(read_bytes("a.xyz", line(limits::TEXT_BYTES + 1)), "line 1 is longer");
+
+    let claim = |points: usize| npy("'|u1'", false, &format!("({points}, 3)"), &[0; 30]);
+    assert_fails(read_bytes("a.npy", claim(limits::POINTS)), "cut off");
+    assert_fails(read_bytes("a.npy", claim(limits::POINTS + 1)), "more than the limit");
+    Ok(())
+}
+
+#[test]
+fn folders_give_their_point_files_in_order() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    assert_fails(io::find(&[folder.path()]), "holds no point files");
+    std::fs::create_dir(folder.path().join("b"))?;
+    for name in ["c.LAZ", "b/a.bin", "b/a.label", "poses.txt", "._c.laz", "notes.md"] {
+        std::fs::write(folder.path().join(name), "")?;
+    }
+    let found = io::find(&[folder.path(), &folder.path().join("c.LAZ")])?;
+    assert_eq!(found, ["b/a.bin", "c.LAZ"].map(|name| folder.path().join(name)));
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Training runs: what they refuse, and what they survive.
+
+use std::ops::ControlFlow;
+
+use candle_core::{DType, Device};
+use candle_minkowski_scene::config::{Class, Feature, Optimizer};
+use candle_minkowski_scene::{Config, Error, Event, Model, Preset, Result, Segmenter, Trainer, limits, synthetic};
+
+use crate::support::{assert_fails, flat_weights, quietly, tiny_config};
+
+fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+fn stop_after(last: usize) -> impl FnMut(Event) -> ControlFlow<()> {
+    move |event| match event {
+        Event::Step(step) if step.step == last => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    }
+}
+
+#[test]
+fn an_interrupted_run_resumes_to_the_same_bits_on_other_threads() -> Result<()> {
+    let town = synthetic::town(1, 2);
+    for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
+        let (folder, mut config) = (tempfile::tempdir()?, tiny_config(6));
+        config.training.optimizer = optimizer;
+        let trainer = || Trainer::new(config.clone()).train_on([&town]);
+        let unbroken = on_threads(1, || trainer().run(quietly))?;
+
+        let stopped = on_threads(2, || trainer().folder(folder.path()).run(stop_after(3)));
+        assert!(matches!(stopped, Err(Error::Interrupted)));
+        assert_fails(trainer().folder(folder.path()).run(quietly), "already holds a run");
+        let resumed = on_threads(5, || trainer().folder(folder.path()).resume(true).run(quietly))?;
+        assert_eq!(flat_weights(&resumed), flat_weights(&unbroken));
+        assert_eq!(flat_weights(&Model::read(folder.path().join("model.safetensors"))?), flat_weights(&unbroken));
+        assert_eq!(std::fs::read_to_string(folder.path().join("log.jsonl"))?.lines().count(), 6);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_run_is_not_resumed_with_other_settings_or_data() -> Result<()> {
+    let (folder, towns) = (tempfile::tempdir()?, [1, 2].map(|seed| synthetic::town(seed, 2)));
+    let run =
+        |steps, town| Trainer::new(tiny_config(steps)).train_on([town]).folder(folder.path()).resume(true).run(quietly);
+    run(1, &towns[0])?;
+    assert_fails(run(2, &towns[0]), "another `training.steps`");
+    assert_fails(run(1, &towns[1]), "other training data");
+    Ok(())
+}
+
+#[test]
+fn divergence_stops_the_run_and_spares_the_checkpoint() -> Result<()> {
+    let (folder, town, mut config) = (tempfile::tempdir()?, synthetic::town(1, 2), tiny_config(40));
+    // The weight decay alone multiplies every weight by a thousand million at each step.
+    (config.training.learning_rate, config.training.weight_decay, config.training.checkpoint_every) = (1e9, 1.0, 1);
+    let (checkpoint, mut last_good) = (folder.path().join("checkpoint.safetensors"), None);
+    let result = Trainer::new(config).train_on([&town]).folder(folder.path()).run(|event| {
+        if let Event::Saved { .. } = event {
+            last_good = std::fs::read(&checkpoint).ok();
+        }
+        ControlFlow::Continue(())
+    });
+    assert!(matches!(result, Err(Error::Diverged { .. })), "{result:?}");
+    assert_eq!(Some(std::fs::read(&checkpoint)?), last_good);
+    assert!(!folder.path().join("model.safetensors").exists());
+    Ok(())
+}
+
+#[test]
+fn mistakes_are_reported_before_anything_is_written() -> Result<()> {
+    let (parent, town) = (tempfile::tempdir()?, synthetic::town(1, 2));
+    let attempt = |change: &dyn Fn(&mut Config)| {
+        let mut config = tiny_config(1);
+        change(&mut config);
+        Trainer::new(config).train_on([&town]).folder(parent.path().join("run")).run(quietly)
+    };
+    assert_fails(attempt(&|config| config.classes.push(Class::new("water", [9]))), "no points of `water` [9]");
+    assert_fails(attempt(&|config| config.features.push(Feature::Returns {})), "needs the field `return_number`");
+    assert_fails(attempt(&|config| config.label_field = "truth".into()), "needs the field `truth`");
+    assert_fails(attempt(&|config| config.classes[1].codes.push(2)), "code 2 is listed for both");
+    assert_fails(attempt(&|config| config.voxel_size = f64::NAN), "voxel_size must be");
+    assert_eq!(parent.path().read_dir()?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn configs_name_unknown_keys_and_keep_to_their_limits() -> Result<()> {
+    for preset in [Preset::Aerial, Preset::Driving, Preset::Indoor] {
+        assert_eq!(Config::from_toml(&Config::preset(preset).to_toml()?)?, Config::preset(preset));
+    }
+    let base = Config::preset(Preset::Aerial);
+    assert_fails(base.merged_with("[training]\nstep = 5"), "unknown field `step`");
+    assert_fails(base.merged_with("features = [{ kind = 'returns', window = 1 }]"), "unknown field `window`");
+    assert_fails(base.merged_with("features = [{ kind = 'field', field = 'label' }]"), "is the label itself");
+
+    let list = |count: usize, item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(",");
+    let settings: [(usize, &dyn Fn(usize) -> String); 6] = [
+        (limits::CLASSES, &|n| format!("classes = [{}]", list(n, &|k| format!("{{ name = '{k}', codes = [{k}] }}")))),
+        (limits::FEATURES, &|n| format!("features = [{}]", list(n, &|_| "{ kind = 'constant' }".into()))),
+        (limits::CHANNELS, &|n| format!("network.stem_channels = {n}")),
+        (limits::BLOCKS, &|n| format!("network.layers = [{}]", list(8, &|_| n.to_string()))),
+        (limits::BATCH, &|n| format!("training.batch = {n}")),
+        (limits::VIEWS, &|n| format!("segmenting.views = {n}")),
+    ];
+    for (limit, setting) in settings {
+        base.merged_with(&setting(limit))?;
+        assert_fails(base.merged_with(&setting(limit + 1)), &format!("to {limit}, not {}", limit + 1));
+    }
+    Ok(())
+}
+
+#[test]
+fn fine_tuning_keeps_the_network_and_replaces_the_classifier() -> Result<()> {
+    let town = synthetic::town(1, 2);
+    let original = Trainer::new(tiny_config(2)).train_on([&town]).run(quietly)?;
+    let mut config = tiny_config(1);
+    config.classes = vec![Class::new("ground", [2]), Class::new("object", [5, 6, 14, 20])];
+    (config.training.learning_rate, config.training.seed) = (0.0, 9);
+    let tuned = Trainer::new(config.clone()).train_on([&town]).start_from(&original).run(quietly)?;
+
+    let stem = |model: &Model| model.weights().get("conv0p1s1.kernel").unwrap().flatten_all()?.to_vec1::<f32>();
+    assert_eq!(stem(&tuned)?, stem(&original)?);
+    let prediction = Segmenter::new(&tuned, DType::F32, &Device::Cpu)?.segment(&town)?;
+    assert!(prediction.codes().all(|code| code == 2 || code == 5));
+
+    config.network.planes[3] = 5;
+    assert_fails(Trainer::new(config).train_on([&town]).start_from(&original).run(quietly), "`network.planes`");
+    Ok(())
+}
+
+#[test]
+fn a_plain_minkunet_can_be_imported_from_its_bare_weights() -> Result<()> {
+    let (folder, town, mut config) = (tempfile::tempdir()?, synthetic::town(1, 2), tiny_config(1));
+    config.network.point_channels = 0;
+    let trained = Trainer::new(config.clone()).train_on([&town]).run(quietly)?;
+    let bare = trained.weights().iter().map(|(name, tensor)| (format!("module.{name}"), tensor.clone())).collect();
+    let path = folder.path().join("bare.safetensors");
+    candle_core::safetensors::save(&bare, &path)?;
+
+    assert_fails(Model::read(&path), "bare weights");
+    assert_eq!(flat_weights(&Model::import(&path, config.clone())?), flat_weights(&trained));
+    config.classes.pop();
+    assert_fails(Model::import(&path, config), "final.");
+    Ok(())
+}
