@@ -25,3 +25,8 @@ pub mod prelude {
     pub use crate::Features;
     pub use crate::nn::SparseModule;
 }
+
+/// The manual's examples run as doctests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/models.md"))]
+struct Manual;

@@ -27,13 +27,15 @@ struct Cli {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // Rayon's pool and candle's own are each set up once, from the environment. Left to its default, candle's would
-    // spin after each of its ops, on the cores that our next kernel needs.
     let threads = command.compute().and_then(options::Compute::threads);
     let settings = [
+        // Rayon's pool and candle's own are each set up once, from the environment.
         ("RAYON_NUM_THREADS", threads),
         ("CANDLE_NUM_THREADS", threads),
+        // By default candle's pool spins after each of its ops, on the cores that our next kernel needs.
         ("CANDLE_BARRIER_POOL_SPIN_LIMIT", Some(500)),
+        // RUST_BACKTRACE is for panics; candle would also put a backtrace into every error message.
+        ("RUST_LIB_BACKTRACE", std::env::var_os("RUST_LIB_BACKTRACE").is_none().then_some(0)),
     ];
     for (variable, value) in settings.into_iter().filter_map(|(variable, value)| Some((variable, value?))) {
         // SAFETY: no other thread has been started, so nothing else can be reading the environment.

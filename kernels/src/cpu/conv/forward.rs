@@ -44,12 +44,11 @@ impl<F: Format> PackedWeights<F> {
         let words = Aligned::filled(offsets, depth * padded, |offset, out: &mut [F::Word]| {
             let offset = if weights.mirrored { offsets - 1 - offset } else { offset };
             let matrix = &source[offset * channels * columns..][..channels * columns];
-            let panels = out.chunks_mut(depth * kernel.panel).zip((0..columns).step_by(kernel.panel));
             vectorized(
                 #[inline(always)]
                 || match weights.transposed {
-                    false => panels.for_each(|(out, first)| pack_rows::<F, T>(out, depth, matrix, columns, first)),
-                    true => panels.for_each(|(out, first)| pack_columns::<F, T>(out, depth, matrix, channels, first)),
+                    false => pack_rows::<F, T>(out, depth, kernel.panel, matrix, columns),
+                    true => pack_columns::<F, T>(out, depth, kernel.panel, matrix, channels),
                 },
             );
         })?;
@@ -65,41 +64,43 @@ impl<F: Format> PackedWeights<F> {
     }
 }
 
-/// One panel from an `[in, out]` matrix.
+/// The panels of an `[in, out]` matrix, which is read in order because it comes from main memory.
 #[inline(always)]
 fn pack_rows<F: Format, T: Float<Wide = F::Sum>>(
     out: &mut [F::Word],
     depth: usize,
+    panel: usize,
     matrix: &[T],
     columns: usize,
-    first: usize,
 ) {
-    let width = out.len() / depth;
-    let used = width.min(columns - first);
-    for (out, rows) in out.chunks_exact_mut(width).zip(matrix.chunks(F::GROUP * columns)) {
-        if F::GROUP == 1 {
-            out.iter_mut().zip(&rows[first..][..used]).for_each(|(out, value)| *out = F::word(|_| value.widen()));
-        } else {
-            for (column, out) in (first..).zip(&mut out[..used]) {
-                *out = F::word(|row| rows.get(row * columns + column).copied().unwrap_or_default().widen());
+    let padded = out.len() / depth;
+    for (step, rows) in matrix.chunks(F::GROUP * columns).enumerate() {
+        for first in (0..columns).step_by(panel) {
+            let (width, used) = (panel.min(padded - first), panel.min(columns - first));
+            let out = &mut out[first * depth + step * width..][..used];
+            for (column, (out, value)) in (first..).zip(out.iter_mut().zip(&rows[first..])) {
+                let below = |row: usize| rows.get(row * columns + column).copied().unwrap_or_default();
+                *out = F::word(|row| if row == 0 { value.widen() } else { below(row).widen() });
             }
         }
     }
 }
 
-/// One panel from an `[out, in]` matrix.
+/// The panels of an `[out, in]` matrix.
 #[inline(always)]
 fn pack_columns<F: Format, T: Float<Wide = F::Sum>>(
     out: &mut [F::Word],
     depth: usize,
+    panel: usize,
     matrix: &[T],
     channels: usize,
-    first: usize,
 ) {
-    let width = out.len() / depth;
-    for (column, values) in matrix.chunks_exact(channels).skip(first).take(width).enumerate() {
-        for (out, values) in out.chunks_exact_mut(width).zip(values.chunks(F::GROUP)) {
-            out[column] = F::word(|at| values.get(at).copied().unwrap_or_default().widen());
+    for (out, columns) in out.chunks_mut(depth * panel).zip(matrix.chunks(channels * panel)) {
+        let width = out.len() / depth;
+        for (column, values) in columns.chunks_exact(channels).enumerate() {
+            for (out, values) in out.chunks_exact_mut(width).zip(values.chunks(F::GROUP)) {
+                out[column] = F::word(|at| values.get(at).copied().unwrap_or_default().widen());
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::cpu::tasks::{self, vectorized};
 /// The pairs that are packed at a time.
 const CHUNK: usize = 128;
 /// The blocks whose rows stay in the cache while a task goes through its offsets.
-const TILE_BLOCKS: usize = 8;
+const TILE_BLOCKS: usize = 4;
 /// The most elements of all partial sums together.
 const PARTIAL_ELEMENTS: usize = 1 << 22;
 /// The most partial sums, and the fewest pairs per offset that are worth one.
