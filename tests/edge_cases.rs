@@ -299,6 +299,23 @@ fn scattered_points_through_an_expanding_convolution() -> Result<()> {
 }
 
 #[test]
+fn an_inverse_convolution_undoes_a_bounded_one_at_any_stride() -> Result<()> {
+    on_each_device(|device| {
+        let (manager, coordinates) = (CoordinateMapManager::new(1)?, Tensor::new(&[[0, 0], [0, 5]], device)?);
+        let (ones, config) = (Tensor::ones((2, 1), DType::F32, device)?, MapConfig::default().spatial_shape(6));
+        let x = SparseTensor::insert(ones, &coordinates, &manager, &config, Reduction::First)?;
+        for (stride, want) in [(1, vec![1, 0, 5, 4]), (2, vec![0, 4])] {
+            let (window, vb) =
+                (Window::cube([3]).stride(stride).padding(1), Parameters::new(0).builder(DType::F32, device));
+            let y = spconv::strided(1, 1, window.clone(), vb.clone())?.forward(&x)?;
+            assert_eq!(y.coordinates()?.to_vec2::<i32>()?.iter().map(|row| row[1]).collect::<Vec<_>>(), want);
+            assert_eq!(spconv::inverse(1, 1, window, vb)?.forward(&y)?.key(), x.key());
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_tensor_moves_between_devices_with_its_maps() -> Result<()> {
     on_each_device(|device| {
         let x = scene(80, DType::F32, &Device::Cpu)?;

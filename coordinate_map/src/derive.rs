@@ -25,7 +25,7 @@ pub enum Target {
     /// Every coordinate that some input reaches, ordered by the first input row and offset that does.
     Expanded,
     /// spconv's rule: [`Expanded`](Self::Expanded), within the shape that a dense convolution of the input's spatial
-    /// shape would have. Not for transposed ops.
+    /// shape would have. A transposed op is the inverse of that, and goes back to the map that was expanded.
     Bounded,
     /// A map of the same manager.
     Map(CoordinateMapKey),
@@ -126,13 +126,18 @@ fn transposed_output(
         )
     }
     let finer: Axes<usize> = input.stride.iter().zip(factors).map(|(own, factor)| own / factor).collect();
+    let ancestor = |from: Option<&CoordinateMapKey>| {
+        let mut families = std::iter::successors(from, |key| key.family.parent.as_ref()).map(|key| &key.family);
+        families.find(|family| divides(family.root.tensor_stride(), &finer)).cloned()
+    };
     let found = match target {
         Target::Map(key) => return given(manager, key),
-        Target::Bounded => bail!("a transposed op cannot have a bounded output"),
         Target::Expanded => None,
-        Target::Natural => std::iter::successors(Some(input), |key| key.family.parent.as_ref())
-            .map(|key| key.family.clone())
-            .find(|family| divides(family.root.tensor_stride(), &finer)),
+        Target::Natural => ancestor(Some(input)),
+        Target::Bounded => match ancestor(input.family.parent.as_ref()) {
+            None => bail!("an inverse convolution needs an input that a bounded convolution of its stride has made"),
+            found => found,
+        },
         Target::Existing => {
             let mut families = manager.inserted().into_iter();
             families.find(|family| family.maps.lock().iter().any(|map| map.tensor_stride() == &finer[..]))

@@ -36,7 +36,7 @@ pub fn strided(in_channels: usize, out_channels: usize, config: impl Into<ConvCo
 
 /// `SparseInverseConv`: back to the input of the [`strided`] convolution with the same window.
 pub fn inverse(in_channels: usize, out_channels: usize, config: impl Into<ConvConfig>, vb: VarBuilder) -> Result<Conv> {
-    Ok(Conv { target: Target::Natural, transposed: true, ..strided(in_channels, out_channels, config, vb)? })
+    Ok(Conv { transposed: true, ..strided(in_channels, out_channels, config, vb)? })
 }
 
 fn cube_sizes(window: &Window) -> Result<&[usize]> {
