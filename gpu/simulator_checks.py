@@ -44,6 +44,12 @@ def same_bits_under_three_schedules() -> None:
     require(len(reports) == 1, f"three seeds give the same bits: {', '.join(min(reports).splitlines()[-2:])}")
 
 
+def the_large_tiles_are_right() -> None:
+    for only, tile in (("odd channels", "conv_128x96"), ("linear", "conv_128x64")):
+        done = run("check", "--device", "cuda", "--voxels", 21_000, "--only", only, PTXSIM_STATS="1")
+        require(tile in done.stderr, f"{tile}: {done.stdout.splitlines()[-1]}")
+
+
 def training_follows_the_cpu() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -92,6 +98,7 @@ def few_products_are_wasted(scene: str) -> None:
 
 if __name__ == "__main__":
     same_bits_under_three_schedules()
+    the_large_tiles_are_right()
     training_follows_the_cpu()
     an_inference_is_cheap_to_drive()
     nothing_spills()

@@ -37,7 +37,7 @@ pub(super) const CHECKS: &[Check] = &[
     product("conv expanding", |t| conv(t, [4, 4], Window::cube([3; 3]).stride(2), Target::Expanded)),
     product("conv_transpose", |t| conv_transpose(t, Target::Natural)),
     product("conv_transpose generative", |t| conv_transpose(t, Target::Expanded)),
-    product("linear", |t| Ok(t.sparse(40)?.linear(&filter(t, &[40, 130])?)?.features().clone())),
+    product("linear", |t| Ok(t.sparse(40)?.linear(&filter(t, &[40, 120])?)?.features().clone())),
     product("conv + batch norm", |t| conv_norm(t, true)),
     product("conv + frozen norm", |t| conv_norm(t, false)),
     plain("channelwise_conv", |t| {

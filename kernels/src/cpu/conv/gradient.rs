@@ -114,8 +114,8 @@ impl<F: Format> Packed<F> {
         let word = |a: T, b: T| F::word(|at| if at == 0 { a.widen() } else { b.widen() });
         for (group, out) in self.words.chunks_exact_mut(self.step).take(count.div_ceil(F::GROUP)).enumerate() {
             let first = group * F::GROUP;
-            for ahead in first + PACK_AHEAD..starts.len().min(first + PACK_AHEAD + F::GROUP) {
-                prefetch_run(source.as_ptr().wrapping_add(starts[ahead]), width);
+            for &ahead in starts.get(first + PACK_AHEAD..).unwrap_or_default().iter().take(F::GROUP) {
+                prefetch_run(source.as_ptr().wrapping_add(ahead), width);
             }
             let (out, values) = (&mut out[..width], &source[starts[first]..][..width]);
             if F::GROUP > 1 && first + 1 < count {
