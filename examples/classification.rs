@@ -1,16 +1,16 @@
-//! A ResNet tells the surfaces of spheres, cubes and cylinders apart, at random sizes and turns.
+//! A residual network tells the surfaces of spheres, cubes and cylinders apart, at random sizes and turns.
 
 use candle_minkowski::candle_core::{DType, Device, Result, Tensor};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
-use candle_minkowski::nn::{AdamW, AdamWConfig, Parameters, ResNet, ResNetConfig, Schedule};
+use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
-use candle_minkowski::{Reduction, SparseTensor, TensorField, collate};
+use candle_minkowski::{Pooling, Reduction, SparseTensor, TensorField, Window, collate};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-const POINTS: usize = 400;
+const POINTS: usize = 1000;
 
-/// Features and positions. The features are the positions in units of the shape's size.
+/// Features and positions. The features are all ones, so only the shape tells the class.
 fn shape(class: u32, rng: &mut ChaCha8Rng, device: &Device) -> Result<(Tensor, Tensor)> {
     let (sin, cos) = rng.random_range(0f32..6.3).sin_cos();
     let point = |_| {
@@ -19,7 +19,7 @@ fn shape(class: u32, rng: &mut ChaCha8Rng, device: &Device) -> Result<(Tensor, T
         [cos * x - sin * y, sin * x + cos * y, z].map(|value| value / norm)
     };
     let points = Tensor::from_iter((0..POINTS).flat_map(point), device)?.reshape((POINTS, 3))?;
-    Ok((points.clone(), (points * rng.random_range(20.0..30.0))?))
+    Ok((Tensor::ones((POINTS, 1), DType::F32, device)?, (points * rng.random_range(4.0..6.0))?))
 }
 
 fn batch(size: usize, rng: &mut ChaCha8Rng, device: &Device) -> Result<(SparseTensor, Tensor)> {
@@ -32,11 +32,17 @@ fn batch(size: usize, rng: &mut ChaCha8Rng, device: &Device) -> Result<(SparseTe
 fn main() -> Result<()> {
     let (device, mut rng, parameters) =
         (Device::cuda_if_available(0)?, ChaCha8Rng::seed_from_u64(0), Parameters::new(0));
-    let config = ResNetConfig::new([1; 4], [16, 16, 32, 32]).stem(16).dropout(0.1, 0);
-    let net = ResNet::new(3, 3, &config, parameters.builder(DType::F32, &device))?;
+    let (vb, halving) = (parameters.builder(DType::F32, &device), BlockConfig::new(3).stride(2));
+    let stem = Conv::new(1, 16, Window::cube([3; 3]), vb.pp("stem"))?;
+    let net = Sequential::new()
+        .then(ConvNorm::new(stem, BatchNorm::new(16, BatchNormConfig::default(), vb.pp("stem"))?))
+        .then(ResidualBlock::new(16, 16, BlockConfig::new(3), vb.pp("block1"))?)
+        .then(ResidualBlock::new(16, 32, halving.squeeze_excite(4), vb.pp("block2"))?)
+        .then(Pool::global(Pooling::Average))
+        .then(Linear::new(32, 3, true, vb.pp("head"))?);
     let mut optimizer = AdamW::new(parameters.trainable(), AdamWConfig::new(0.0))?;
-    let schedule = Schedule::cosine(0.005, 200).warmup(10);
-    for step in 0..200 {
+    let schedule = Schedule::cosine(0.01, 100).warmup(10);
+    for step in 0..100 {
         let (x, classes) = batch(12, &mut rng, &device)?;
         optimizer.set_learning_rate(schedule.rate(step));
         optimizer.backward_step(&cross_entropy(

@@ -24,10 +24,14 @@ use crate::{Config, Error, Model, PointCloud, Prediction, Result};
 ///
 /// ```
 /// use candle_core::{DType, Device};
-/// use candle_minkowski_scene::{Model, Segmenter, synthetic};
+/// use candle_minkowski_scene::{Field, Model, Segmenter, synthetic};
 ///
 /// let segmenter = Segmenter::new(&Model::built_in()?, DType::F32, &Device::Cpu)?;
-/// let cloud = synthetic::town(0, 1);
+/// let mut cloud = synthetic::town(0, 1);
+/// // The built-in model reads three fields that every LAS file has.
+/// for name in ["intensity", "return_number", "number_of_returns"] {
+///     cloud.set_field(Field::new(name, vec![1u8; cloud.len()]))?;
+/// }
 /// let prediction = segmenter.segment(&cloud)?;
 /// assert_eq!(prediction.codes().len(), cloud.len());
 /// # Ok::<(), candle_minkowski_scene::Error>(())
