@@ -59,7 +59,7 @@ impl ConvPlan {
             bail!("kernel_map: the two maps and the offsets must have one dimension")
         }
         let layout = match (&input.table, &output.table) {
-            (Table::Cpu(from), Table::Cpu(to)) => Layout::Cpu(from.pairs(to, &output.coordinates, offsets)?),
+            (Table::Cpu(from), Table::Cpu(to)) => Layout::Cpu(from.pairs(to, offsets, dimension)?),
             #[cfg(feature = "cuda")]
             (Table::Cuda(table), _) => Layout::Cuda(crate::cuda::conv::between(input, table, output, offsets)?),
             #[cfg(feature = "cuda")]

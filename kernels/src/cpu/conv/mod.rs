@@ -28,7 +28,7 @@ use self::format::{Bf16Pairs, Format, Plain};
 use self::forward::{PackedWeights, Rows};
 pub use self::int8::Int8Weights;
 use self::microkernel::Microkernel;
-pub(crate) use self::pairs::{BLOCK_ROWS, Pair, PairLists};
+pub(crate) use self::pairs::{BLOCK_ROWS, BlockPairs, Pair, PairLists};
 pub(crate) use self::product::{Left, Multiplier};
 use super::float::{Float, Real};
 use super::memory::{fill_rows, read};

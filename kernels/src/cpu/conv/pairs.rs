@@ -13,7 +13,7 @@ use crate::cpu::tasks;
 /// About how many output rows a block has.
 pub(crate) const BLOCK_ROWS: usize = 256;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pair {
     pub(crate) input: u32,
     /// The place of the output row in the order of work.
@@ -36,30 +36,44 @@ struct OffsetPairs {
     starts: Vec<u32>,
 }
 
-type Search<'a> = dyn Fn(usize, Range<u32>, &mut [Vec<Pair>]) + Sync + 'a;
+/// The pairs of one block, offset by offset.
+pub(crate) struct BlockPairs {
+    pub(crate) pairs: Vec<Pair>,
+    /// The first pair of each offset, and the number of pairs.
+    pub(crate) starts: Vec<usize>,
+}
+
+impl BlockPairs {
+    /// Empties a list per offset, keeping their room.
+    pub(crate) fn take(lists: &mut [Vec<Pair>]) -> Self {
+        let block = Self { pairs: lists.concat(), starts: running_totals(lists.iter().map(Vec::len)) };
+        lists.iter_mut().for_each(Vec::clear);
+        block
+    }
+
+    /// Room for `counts` pairs per offset.
+    pub(crate) fn with_counts(counts: &[usize]) -> Self {
+        let starts = running_totals(counts.iter().copied());
+        Self { pairs: vec![Pair::default(); starts[counts.len()]], starts }
+    }
+}
 
 impl PairLists {
-    /// Calls `search` with each block's number and slots, and a list per offset to push its pairs to.
+    /// Joins the `blocks`, whose first slots are `starts`.
     ///
     /// # Safety
     /// `order` must be a permutation, and `starts` rise from 0 to its length. Every pair must have an input below
-    /// `inputs` and a slot of its block, and no slot may occur twice in a list. The convolution relies on this in place
-    /// of bounds checks.
-    pub(crate) unsafe fn collect(
+    /// `inputs` and a slot of its block, and no slot may occur twice for an offset. The convolution relies on this in
+    /// place of bounds checks.
+    pub(crate) unsafe fn join(
         inputs: usize,
         order: Arc<[u32]>,
         starts: Vec<u32>,
         offsets: usize,
-        search: &Search,
+        blocks: &[BlockPairs],
     ) -> Result<Self> {
-        let scratch = || vec![Vec::new(); offsets];
-        let blocks = tasks::map_with(starts.len() - 1, scratch, |lists, block| {
-            lists.iter_mut().for_each(Vec::clear);
-            search(block, starts[block]..starts[block + 1], lists);
-            (lists.concat(), running_totals(lists.iter().map(Vec::len)))
-        });
         let offsets = tasks::map(offsets, |offset| {
-            let parts = || blocks.iter().map(|(pairs, at)| &pairs[at[offset]..at[offset + 1]]);
+            let parts = || blocks.iter().map(|block| &block.pairs[block.starts[offset]..block.starts[offset + 1]]);
             let starts: Vec<_> = running_totals(parts().map(<[_]>::len)).iter().map(|&at| at as u32).collect();
             let mut pairs = reserve(starts[blocks.len()] as usize)?;
             parts().for_each(|part| pairs.extend_from_slice(part));
@@ -70,17 +84,19 @@ impl PairLists {
 
     pub(crate) fn from_table(table: &Tensor, inputs: usize) -> Result<Self> {
         let ((rows, offsets), table) = (table.dims2()?, &*read::<u32>(table)?);
-        let search = |_, slots: Range<u32>, lists: &mut [Vec<Pair>]| {
-            for slot in slots {
+        let (starts, lists) = (even_blocks(rows), || vec![Vec::new(); offsets]);
+        let blocks = tasks::map_with(starts.len() - 1, lists, |lists, block| {
+            for slot in starts[block]..starts[block + 1] {
                 for (&input, list) in table[slot as usize * offsets..].iter().zip(&mut *lists) {
                     if (input as usize) < inputs {
                         list.push(Pair { input, slot });
                     }
                 }
             }
-        };
-        // SAFETY: the order is the identity, and `search` checks each input and visits each slot of its block once.
-        unsafe { Self::collect(inputs, (0..rows as u32).collect(), even_blocks(rows), offsets, &search) }
+            BlockPairs::take(lists)
+        });
+        // SAFETY: the order is the identity, and the loop checks each input and visits each slot of its block once.
+        unsafe { Self::join(inputs, (0..rows as u32).collect(), starts, offsets, &blocks) }
     }
 
     pub(crate) fn identity(rows: usize) -> Self {

@@ -3,9 +3,11 @@
 //! One probe answers for a whole brick, and walking the bricks along a Morton curve visits the rows in an order that
 //! keeps neighbours in the cache.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::MISSING;
 use crate::coordinates::SKIPPED;
@@ -31,6 +33,13 @@ impl Brick {
     #[inline(always)]
     pub(super) fn place(self, cell: u32) -> u32 {
         self.start + (self.mask & ((1 << cell) - 1)).count_ones()
+    }
+
+    /// The occupied cells, in order.
+    #[inline(always)]
+    pub(super) fn cells(self) -> impl Iterator<Item = u32> {
+        let masks = std::iter::successors(Some(self.mask), |mask| Some(mask & mask.wrapping_sub(1)));
+        masks.take_while(|&mask| mask != 0).map(u64::trailing_zeros)
     }
 }
 
@@ -67,13 +76,20 @@ impl<const W: usize> Grid<W> {
         let cell = (0..W).fold(0, |cell, at| cell | within(at));
         (remainders == 0).then(|| (std::array::from_fn(|at| steps[at] >> self.bits[at]), cell))
     }
+
+    /// The inverse of [`locate`](Self::locate).
+    #[inline(always)]
+    pub(super) fn coordinate(&self, key: Key<W>, cell: u32) -> Key<W> {
+        let within = |at: usize| (cell >> self.lowest_bit[at]) & ((1 << self.bits[at]) - 1);
+        std::array::from_fn(|at| (key[at] << self.bits[at] | within(at) as i32).wrapping_mul(self.stride[at]))
+    }
 }
 
 pub(crate) struct Bricks<const W: usize> {
     pub(super) grid: Grid<W>,
-    /// Each brick's number, in order of first occurrence.
-    numbers: HashMap<Key<W>, u32>,
-    bricks: Vec<Brick>,
+    /// Each brick's place on the curve. Holding no keys, the table is small enough to stay in the cache.
+    places: HashTable<u32>,
+    hasher: DefaultHashBuilder,
     /// The bricks along the curve.
     pub(super) curve: Vec<(Key<W>, Brick)>,
     /// The rows, brick by brick along the curve and cell by cell.
@@ -92,8 +108,8 @@ impl<const W: usize> Bricks<W> {
     #[inline(always)]
     fn build_inlined(given: &[i32], stride: &[i32], may_skip: bool) -> Result<(Self, [Vec<u32>; 2]), usize> {
         let (grid, given) = (Grid::<W>::new(stride), given.chunks_exact(1 + stride.len()));
-        let mut numbers = HashMap::with_capacity((given.len() / 4).min(1 << 16));
-        let (mut keys, mut bricks) = (Vec::new(), Vec::<Brick>::new());
+        let (mut numbers, hasher) = (HashTable::with_capacity(given.len() / 8), DefaultHashBuilder::default());
+        let mut bricks = Vec::<(Key<W>, Brick)>::new();
         // `inverse` holds each row's brick until the rows have their places.
         let (mut inverse, mut cells) = (Vec::with_capacity(given.len()), Vec::with_capacity(given.len()));
         let mut last = ([SKIPPED; W], MISSING);
@@ -104,14 +120,18 @@ impl<const W: usize> Bricks<W> {
                 _ if may_skip && coordinate[0] == SKIPPED => (MISSING, 0),
                 Some((key, cell)) if key[0] >= 0 && !(pooled && off_origin()) => {
                     if key != last.0 {
-                        let fresh = || {
-                            keys.push(key);
-                            bricks.push(Brick::default());
-                            keys.len() as u32 - 1
+                        let key_of = |&number: &u32| bricks[number as usize].0;
+                        let rehash = |number: &u32| hasher.hash_one(key_of(number));
+                        last = match numbers.entry(hasher.hash_one(key), |number| key_of(number) == key, rehash) {
+                            Entry::Occupied(entry) => (key, *entry.get()),
+                            Entry::Vacant(entry) => {
+                                entry.insert(bricks.len() as u32);
+                                bricks.push((key, Brick::default()));
+                                (key, bricks.len() as u32 - 1)
+                            }
                         };
-                        last = (key, *numbers.entry(key).or_insert_with(fresh));
                     }
-                    bricks[last.1 as usize].mask |= 1 << cell;
+                    bricks[last.1 as usize].1.mask |= 1 << cell;
                     (last.1, cell as u8)
                 }
                 _ => return Err(row),
@@ -120,16 +140,18 @@ impl<const W: usize> Bricks<W> {
             cells.push(cell);
         }
 
-        let (mut curve, mut count) = (Vec::with_capacity(keys.len()), 0);
-        for number in curve_order(&keys) {
-            bricks[number].start = count;
-            count += bricks[number].mask.count_ones();
-            curve.push((keys[number], bricks[number]));
+        let (mut curve, mut places, mut count) = (Vec::with_capacity(bricks.len()), vec![0; bricks.len()], 0);
+        for number in curve_order(&bricks) {
+            bricks[number].1.start = count;
+            count += bricks[number].1.mask.count_ones();
+            places[number] = curve.len() as u32;
+            curve.push(bricks[number]);
         }
+        numbers.iter_mut().for_each(|number| *number = places[*number as usize]);
 
         let (mut rows, mut first) = (vec![MISSING; count as usize], Vec::with_capacity(count as usize));
         for (row, (entry, cell)) in inverse.iter_mut().zip(cells).enumerate() {
-            let Some(brick) = bricks.get(*entry as usize) else { continue };
+            let Some((_, brick)) = bricks.get(*entry as usize) else { continue };
             let own = &mut rows[brick.place(cell.into()) as usize];
             if *own == MISSING {
                 *own = first.len() as u32;
@@ -137,12 +159,13 @@ impl<const W: usize> Bricks<W> {
             }
             *entry = *own;
         }
-        Ok((Self { grid, numbers, bricks, curve, rows: rows.into() }, [first, inverse]))
+        Ok((Self { grid, places: numbers, hasher, curve, rows: rows.into() }, [first, inverse]))
     }
 
     #[inline(always)]
     pub(super) fn brick(&self, key: &Key<W>) -> Option<Brick> {
-        self.numbers.get(key).map(|&number| self.bricks[number as usize])
+        let place = self.places.find(self.hasher.hash_one(key), |&place| self.curve[place as usize].0 == *key)?;
+        Some(self.curve[*place as usize].1)
     }
 
     pub(super) fn finder(&self) -> Finder<'_, W> {
@@ -168,8 +191,8 @@ impl<const W: usize> Finder<'_, W> {
     }
 }
 
-/// The numbers of `keys` by batch item, then along a Morton curve through their first three axes.
-fn curve_order<const W: usize>(keys: &[Key<W>]) -> impl Iterator<Item = usize> + use<W> {
+/// The numbers of `bricks` by batch item, then along a Morton curve through their first three axes.
+fn curve_order<const W: usize>(bricks: &[(Key<W>, Brick)]) -> impl Iterator<Item = usize> + use<W> {
     /// The low 21 bits, moved to every third place.
     fn spread(value: i32) -> u64 {
         let steps = [
@@ -181,11 +204,11 @@ fn curve_order<const W: usize>(keys: &[Key<W>]) -> impl Iterator<Item = usize> +
         ];
         steps.iter().fold(value as u64 & 0x1f_ffff, |bits, (shift, mask)| (bits | bits << shift) & mask)
     }
-    let rank = |(number, key): (usize, &Key<W>)| {
+    let rank = |(number, (key, _)): (usize, &(Key<W>, Brick))| {
         let code = spread(key[1]) | spread(key[2]) << 1 | spread(key[3]) << 2;
         (key[0] as u128) << 96 | u128::from(code) << 32 | number as u128
     };
-    let mut ranks: Vec<_> = keys.iter().enumerate().map(rank).collect();
+    let mut ranks: Vec<_> = bricks.iter().enumerate().map(rank).collect();
     ranks.sort_unstable();
     ranks.into_iter().map(|rank| rank as u32 as usize)
 }

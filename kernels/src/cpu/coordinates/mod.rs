@@ -53,12 +53,11 @@ impl Table {
         })?)
     }
 
-    /// The pairs in which a row of this table lies at an offset from a row of `output`, whose coordinates are given.
-    pub(crate) fn pairs(&self, output: &Self, coordinates: &Tensor, offsets: &[i32]) -> Result<PairLists> {
-        let (dimension, coordinates) = (coordinates.dim(1)? - 1, &*read::<i32>(coordinates)?);
+    /// The pairs in which a row of this table lies at an offset from a row of `output`.
+    pub(crate) fn pairs(&self, output: &Self, offsets: &[i32], dimension: usize) -> Result<PairLists> {
         match (self, output) {
-            (Self::UpTo3d(from), Self::UpTo3d(to)) => search::pairs(from, to, coordinates, offsets, dimension),
-            (Self::Higher(from), Self::Higher(to)) => search::pairs(from, to, coordinates, offsets, dimension),
+            (Self::UpTo3d(from), Self::UpTo3d(to)) => search::pairs(from, to, offsets, dimension),
+            (Self::Higher(from), Self::Higher(to)) => search::pairs(from, to, offsets, dimension),
             _ => bail!("kernel_map: the two maps differ in dimension"),
         }
     }

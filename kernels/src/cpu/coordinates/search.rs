@@ -1,18 +1,16 @@
 //! Finding the pairs of a kernel map.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use candle_core::Result;
 
-use super::bricks::{Brick, Bricks, Grid, Key, padded};
-use crate::cpu::conv::{BLOCK_ROWS, Pair, PairLists};
-use crate::cpu::tasks::vectorized;
+use super::bricks::{Brick, Bricks, Grid, Key};
+use crate::cpu::conv::{BLOCK_ROWS, BlockPairs, Pair, PairLists};
+use crate::cpu::tasks::{self, vectorized};
 
 pub(super) fn pairs<const W: usize>(
     input: &Bricks<W>,
     output: &Bricks<W>,
-    coordinates: &[i32],
     offsets: &[i32],
     dimension: usize,
 ) -> Result<PairLists> {
@@ -31,24 +29,26 @@ pub(super) fn pairs<const W: usize>(
     first_bricks.push(output.curve.len());
     starts.push(output.rows.len() as u32);
 
-    let stencil = (input.grid == output.grid).then(|| stencil(&input.grid, &offsets));
-    let search = |block: usize, slots: Range<u32>, lists: &mut [Vec<Pair>]| {
-        vectorized(
-            #[inline(always)]
-            || match &stencil {
-                Some(stencil) => {
-                    by_brick(input, &output.curve[first_bricks[block]..first_bricks[block + 1]], stencil, lists)
-                }
-                None => {
-                    let row = |slot: u32| output.rows[slot as usize] as usize * (1 + dimension);
-                    let rows = slots.map(|slot| (slot, padded(&coordinates[row(slot)..][..1 + dimension])));
-                    by_row(input, rows, &offsets, lists);
-                }
-            },
-        )
+    let (count, bricks) = (starts.len() - 1, |block: usize| &output.curve[first_bricks[block]..first_bricks[block + 1]]);
+    let blocks = if input.grid == output.grid {
+        let stencil = stencil(&input.grid, &offsets);
+        tasks::map_with(count, Vec::new, |hits, block| {
+            vectorized(
+                #[inline(always)]
+                || by_brick(input, bricks(block), &stencil, offsets.len(), hits),
+            )
+        })
+    } else {
+        let lists = || vec![Vec::new(); offsets.len()];
+        tasks::map_with(count, lists, |lists, block| {
+            vectorized(
+                #[inline(always)]
+                || by_row(input, &output.grid, bricks(block), &offsets, lists),
+            )
+        })
     };
     // SAFETY: `rows` lists each output row once; both searches take inputs from `input.rows` and slots from their block.
-    unsafe { PairLists::collect(input.rows.len(), output.rows.clone(), starts, offsets.len(), &search) }
+    unsafe { PairLists::join(input.rows.len(), output.rows.clone(), starts, offsets.len(), &blocks) }
 }
 
 #[inline(always)]
@@ -62,19 +62,24 @@ fn checked_sum<const W: usize>(a: &Key<W>, b: &Key<W>) -> Option<Key<W>> {
 #[inline(always)]
 fn by_row<const W: usize>(
     input: &Bricks<W>,
-    rows: impl Iterator<Item = (u32, Key<W>)>,
+    grid: &Grid<W>,
+    bricks: &[(Key<W>, Brick)],
     offsets: &[Key<W>],
     lists: &mut [Vec<Pair>],
-) {
+) -> BlockPairs {
     let mut finder = input.finder();
-    for (slot, coordinate) in rows {
-        for (offset, list) in offsets.iter().zip(&mut *lists) {
-            let Some(wanted) = checked_sum(&coordinate, offset) else { continue };
-            if let Some(input) = finder.find(wanted) {
-                list.push(Pair { input, slot });
+    for &(key, own) in bricks {
+        for (slot, cell) in (own.start..).zip(own.cells()) {
+            let coordinate = grid.coordinate(key, cell);
+            for (offset, list) in offsets.iter().zip(&mut *lists) {
+                let Some(wanted) = checked_sum(&coordinate, offset) else { continue };
+                if let Some(input) = finder.find(wanted) {
+                    list.push(Pair { input, slot });
+                }
             }
         }
     }
+    BlockPairs::take(lists)
 }
 
 /// What the offsets reach in the brick at one displacement.
@@ -125,30 +130,59 @@ fn stencil<const W: usize>(grid: &Grid<W>, offsets: &[Key<W>]) -> Vec<Neighbour<
     neighbours.into_iter().map(neighbour).collect()
 }
 
+/// The cells of one brick from which one offset reaches an occupied cell of another.
+#[derive(Clone, Copy, Default)]
+struct Hits {
+    cells: u64,
+    own: Brick,
+    other: Brick,
+    shift: u32,
+    offset: u32,
+    /// The place of the next pair among those of the offset.
+    place: u32,
+}
+
 /// Between maps of one stride, a rotation and two masks test an offset for a whole box of cells.
+///
+/// How many cells a box has cannot be predicted, so no branch depends on it: empty boxes are overwritten, and each round
+/// takes one pair from every box that has any left.
 #[inline(always)]
 fn by_brick<const W: usize>(
     input: &Bricks<W>,
     bricks: &[(Key<W>, Brick)],
     stencil: &[Neighbour<W>],
-    lists: &mut [Vec<Pair>],
-) {
+    offsets: usize,
+    boxes: &mut Vec<Hits>,
+) -> BlockPairs {
+    let (mut counts, mut len) = (vec![0; offsets], 0);
     for &(key, own) in bricks {
-        for neighbour in stencil {
-            if own.mask & neighbour.cells == 0 {
-                continue;
-            }
+        for neighbour in stencil.iter().filter(|neighbour| own.mask & neighbour.cells != 0) {
             let Some(key) = checked_sum(&key, &neighbour.displacement) else { continue };
             let Some(other) = input.brick(&key) else { continue };
-            for piece in &neighbour.pieces {
-                let mut hits = own.mask & piece.cells & other.mask.rotate_right(piece.shift);
-                while hits != 0 {
-                    let cell = hits.trailing_zeros();
-                    hits &= hits - 1;
-                    let input = input.rows[other.place((cell + piece.shift) % 64) as usize];
-                    lists[piece.offset as usize].push(Pair { input, slot: own.place(cell) });
-                }
+            if boxes.len() < len + neighbour.pieces.len() {
+                boxes.resize(len + neighbour.pieces.len(), Hits::default());
+            }
+            let boxes = &mut boxes[..];
+            for &Piece { cells, shift, offset } in &neighbour.pieces {
+                let (cells, count) = (own.mask & cells & other.mask.rotate_right(shift), &mut counts[offset as usize]);
+                boxes[len] = Hits { cells, own, other, shift, offset, place: *count as u32 };
+                *count += cells.count_ones() as usize;
+                len += usize::from(cells != 0);
             }
         }
     }
+    let mut block = BlockPairs::with_counts(&counts);
+    let (boxes, rows, pairs, starts) = (&mut boxes[..], &*input.rows, &mut block.pairs[..], &block.starts[..]);
+    while len > 0 {
+        for at in 0..std::mem::take(&mut len) {
+            let hits @ Hits { cells, own, other, shift, offset, place } = boxes[at];
+            let cell = cells.trailing_zeros();
+            let input = rows[other.place((cell + shift) % 64) as usize];
+            pairs[starts[offset as usize] + place as usize] = Pair { input, slot: own.place(cell) };
+            let cells = cells & (cells - 1);
+            boxes[len] = Hits { cells, place: place + 1, ..hits };
+            len += usize::from(cells != 0);
+        }
+    }
+    block
 }
