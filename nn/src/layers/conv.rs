@@ -130,7 +130,9 @@ impl Conv {
     /// The output map, and this layer as a stage of a fused op on `x`, for an input on the map `from`.
     pub(crate) fn stage(&self, x: &SparseTensor, from: &CoordinateMapKey) -> Result<(CoordinateMapKey, Stage)> {
         let (key, map) = derive::connect(x.manager(), from, &self.window, &self.target, self.transposed, x.device())?;
-        Ok((key, Stage::product(map, &self.filter)))
+        // Windows that tile the grid multiply each row once.
+        let resamples = self.window.volume()? > 1 && self.window.cube_sizes() == Some(&self.window.strides()?);
+        Ok((key, Stage::product(map, &self.filter).repeated(resamples)))
     }
 }
 

@@ -158,7 +158,7 @@ impl SparseModule for ResidualBlock {
         };
         match (&self.squeeze, &self.downsample) {
             (None, None) => run(Shortcut::Input),
-            (None, Some(layer)) => run(Shortcut::Projected(Box::new(layer.stage(x, x.key(), train)?.1))),
+            (None, Some(layer)) => run(Shortcut::Projected(Box::new(layer.stage(x, x.key(), train)?.1.repeated(true)))),
             (Some(squeeze), downsample) => {
                 let shortcut = downsample.as_ref().map_or(Ok(x.clone()), |layer| layer.forward_t(x, train))?;
                 (squeeze.forward_t(&run(Shortcut::None)?, train)? + shortcut)?.relu()

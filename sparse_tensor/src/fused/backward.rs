@@ -6,7 +6,7 @@ use candle_minkowski_kernels::conv::Weights;
 use candle_minkowski_kernels::elementwise::{Operator, combine, rectifier_gradient};
 use candle_minkowski_kernels::norm::{self, Epilogue, Upstream};
 
-use super::forward::Kept;
+use super::forward::{Kept, product};
 use super::{Shortcut, Stage, in_layer, sum_over};
 use crate::autograd::Saved;
 
@@ -44,15 +44,15 @@ impl Chain {
 
         let mut per_stage = vec![of_shortcut];
         for (index, (stage, kept)) in self.stages.iter().zip(&self.kept).enumerate().rev() {
-            let Some((before, Some(before_kept))) = index.checked_sub(1).map(|at| (&self.stages[at], &self.kept[at]))
+            let Some((before, Some(Kept { input: Some(unnormed), norm, .. }))) =
+                index.checked_sub(1).map(|at| (&self.stages[at], &self.kept[at]))
             else {
                 let (of_x, parameters) = self.stage(stage, kept.as_ref(), x, upstream, wants_x, bypass.take())?;
                 per_stage.extend([parameters, vec![of_x]]);
                 break;
             };
-            let recompute =
-                Epilogue { norm: Some(before_kept.norm.clone()), slope: before.slope, ..Epilogue::default() };
-            let input = recompute.apply(&before_kept.input)?;
+            let recompute = Epilogue { norm: Some(norm.clone()), slope: before.slope, ..Epilogue::default() };
+            let input = recompute.apply(unnormed)?;
             let (Some(gradient), parameters) = self.stage(stage, kept.as_ref(), &input, upstream, true, None)? else {
                 bail!("{}: a stage passed no gradient on", stage.name())
             };
@@ -74,7 +74,8 @@ impl Chain {
     ) -> Result<(Option<Tensor>, ParameterGradients)> {
         let work = || {
             let (gradient, of_norm) = match kept {
-                Some(kept) => self.through_norm(kept, upstream)?,
+                Some(kept @ Kept { input: Some(unnormed), .. }) => self.through_norm(kept, unnormed, upstream)?,
+                Some(kept) => self.through_norm(kept, &product(stage, input, Epilogue::default())?, upstream)?,
                 None => (rectified(upstream)?, Vec::new()),
             };
             let Some((map, filter)) = &stage.product else {
@@ -101,8 +102,8 @@ impl Chain {
         in_layer(stage, self.manager.timed(|| format!("{} (backward)", stage.name()), input.device(), work))
     }
 
-    fn through_norm(&self, kept: &Kept, upstream: Upstream) -> Result<(Tensor, ParameterGradients)> {
-        let Kept { input, norm, batch_rows } = kept;
+    fn through_norm(&self, kept: &Kept, input: &Tensor, upstream: Upstream) -> Result<(Tensor, ParameterGradients)> {
+        let Kept { norm, batch_rows, .. } = kept;
         let sums = norm::gradient_sums(&upstream, input)?;
         let (weight, bias) = norm::parameter_gradients(&sums, norm)?;
         let parameters = [norm.weight.as_ref().map(|_| Some(weight)), norm.bias.as_ref().map(|_| Some(bias))];

@@ -10,7 +10,8 @@ use super::{BatchNorm, Stage, Update, in_layer, sum_over};
 
 /// What the backward pass needs of a stage's norm.
 pub(super) struct Kept {
-    pub(super) input: Tensor,
+    /// `None` if the stage's product is to be repeated.
+    pub(super) input: Option<Tensor>,
     /// With the statistics that were used.
     pub(super) norm: Norm,
     /// The rows of the whole batch, if the statistics came from it.
@@ -33,12 +34,12 @@ pub(super) fn run(
         let input = if stage.product.is_some() { product(stage, x, Epilogue::default())? } else { rows::packed(x)? };
         let (norm, batch_rows) = statistics(manager, norm, &input)?;
         let output = Epilogue { norm: Some(norm.clone()), ..epilogue }.apply(&input)?;
-        Ok((output, tracked.then_some(Kept { input, norm, batch_rows })))
+        Ok((output, tracked.then_some(Kept { input: Some(input), norm, batch_rows })))
     };
     in_layer(stage, manager.timed(|| stage.name().into(), x.device(), work))
 }
 
-fn product(stage: &Stage, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
+pub(super) fn product(stage: &Stage, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
     let Some((map, filter)) = &stage.product else { return epilogue.apply(x) };
     let (plan, epilogue) = (map.exact_plan()?, Epilogue { bias: filter.bias.clone(), ..epilogue });
     match &filter.int8 {

@@ -10,6 +10,7 @@ use candle_core::{Result, Tensor, bail};
 use candle_minkowski_coordinate_map::{AllReduce, CoordinateMapManager, KernelMap};
 use candle_minkowski_kernels::norm::Norm;
 
+use self::forward::Kept;
 use crate::Filter;
 use crate::autograd::attach;
 
@@ -19,6 +20,7 @@ pub struct Stage {
     product: Option<(KernelMap, Filter)>,
     norm: Option<BatchNorm>,
     slope: Option<f64>,
+    repeated: bool,
 }
 
 /// The tensors of a batch norm, and how to use them.
@@ -67,10 +69,20 @@ impl Stage {
         Self { slope, ..self }
     }
 
+    /// Marks a product as so cheap that the backward pass had better repeat it than keep its result. This has no effect
+    /// on a stage that another follows.
+    pub fn repeated(self, repeated: bool) -> Self {
+        Self { repeated, ..self }
+    }
+
     /// The kernel, its bias, and the norm's weight and bias: those that exist, in that order.
     fn parameters(&self) -> impl Iterator<Item = &Tensor> {
         let filter = self.product.iter().flat_map(|(_, filter)| std::iter::once(&filter.kernel).chain(&filter.bias));
         filter.chain(self.norm.iter().flat_map(|norm| norm.running.weight.iter().chain(&norm.running.bias)))
+    }
+
+    fn lean(&self, kept: Option<Kept>) -> Option<Kept> {
+        kept.map(|kept| Kept { input: kept.input.filter(|_| !self.repeated), ..kept })
     }
 
     fn name(&self) -> &str {
@@ -109,11 +121,13 @@ pub fn run(manager: &CoordinateMapManager, x: &Tensor, stages: Vec<Stage>, short
         kept.push(state);
     }
     let (residual, projected) = match projection {
-        Some(stage) => forward::run(manager, stage, x, None, tracked).map(|(output, state)| (Some(output), state))?,
+        Some(stage) => {
+            forward::run(manager, stage, x, None, tracked).map(|(output, state)| (Some(output), stage.lean(state)))?
+        }
         None => (matches!(shortcut, Shortcut::Input).then_some(x).or(given).cloned(), None),
     };
     let (output, state) = forward::run(manager, last, &flowing, residual, tracked)?;
-    kept.push(state);
+    kept.push(last.lean(state));
 
     let chain = backward::Chain { manager: manager.clone(), stages, kept, shortcut, projected };
     attach("conv", &inputs.iter().collect::<Vec<_>>(), output, move |saved| chain.gradients(&saved))
