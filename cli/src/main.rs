@@ -13,10 +13,6 @@ use clap::Parser;
 
 use crate::commands::Command;
 
-// Training frees and allocates large buffers at every step, which the system allocator would fault in anew each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Train sparse convolutional networks on point clouds, and label clouds with them.
 #[derive(Parser)]
 #[command(name = "minkowski", version)]
@@ -44,6 +40,7 @@ fn main() -> ExitCode {
             std::env::set_var(variable, value.to_string())
         };
     }
+    candle_minkowski::keep_freed_memory();
     terminal::silence_caught_panics();
     match command.run() {
         Ok(()) => ExitCode::SUCCESS,

@@ -17,7 +17,6 @@ pub mod row_map;
 
 pub use axes::PerAxis;
 pub use cached::Cached;
-pub use candle_minkowski_kernels::conv::cpu_instruction_set;
 pub use derive::Target;
 pub use kernel_map::KernelMap;
 pub use key::CoordinateMapKey;

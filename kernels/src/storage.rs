@@ -1,8 +1,21 @@
-//! Access to the memory behind a tensor.
+//! The memory behind tensors.
 
 use std::cell::Cell;
 
 use candle_core::{CpuStorage, CudaStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
+
+/// Makes the process's allocator keep what is freed, so that the next tensor does not wait for fresh pages.
+///
+/// By default glibc hands each large block back to the system. Call this at the start of a program that runs network
+/// after network: its memory then stays at its peak. With another C library or global allocator, nothing changes.
+pub fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes the allocator's lock, and these settings affect only later calls.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, -1);
+    }
+}
 
 /// Moves the memory out of a tensor that a kernel has just returned, so that an autograd node can own it uncopied.
 ///

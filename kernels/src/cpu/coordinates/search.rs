@@ -29,7 +29,8 @@ pub(super) fn pairs<const W: usize>(
     first_bricks.push(output.curve.len());
     starts.push(output.rows.len() as u32);
 
-    let (count, bricks) = (starts.len() - 1, |block: usize| &output.curve[first_bricks[block]..first_bricks[block + 1]]);
+    let (count, bricks) =
+        (starts.len() - 1, |block: usize| &output.curve[first_bricks[block]..first_bricks[block + 1]]);
     let blocks = if input.grid == output.grid {
         let stencil = stencil(&input.grid, &offsets);
         tasks::map_with(count, Vec::new, |hits, block| {
