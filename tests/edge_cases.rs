@@ -327,9 +327,8 @@ fn a_tensor_moves_between_devices_with_its_maps() -> Result<()> {
     })
 }
 
-/// Needs 18 GiB: `cargo test --release --test edge_cases -- --ignored`.
 #[test]
-#[ignore]
+#[ignore = "needs 18 GiB; see docs/architecture.md"]
 fn more_than_2_to_the_31_elements() -> Result<()> {
     on_each_device(|device| {
         let (rows, wide) = ((1 << 21) + 8, 1024);
@@ -345,6 +344,23 @@ fn more_than_2_to_the_31_elements() -> Result<()> {
         let gradients = z.features().backward()?;
         assert_eq!(values(&gradients.get(&features).unwrap().narrow(0, rows - 2, 2)?)?, [3072.0, 2048.0]);
         assert_eq!(values(gradients.get(&down).unwrap())?, vec![(3 * rows - 2) as f64; wide]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs a release build; see docs/architecture.md"]
+fn nearest_neighbours_of_20_million_points() -> Result<()> {
+    use candle_minkowski::points::{Points, SearchConfig, knn_search};
+    on_each_device(|device| {
+        // In a lattice with steps of 1, 2 and 4, a point's nearest are itself and the two beside it along x.
+        let (length, count) = (400u32, 20_000_000);
+        let lattice = (0..count).flat_map(|at| [at % length, at / length % 250 * 2, at / length / 250 * 4]);
+        let points = Points::new(&Tensor::from_iter(lattice.map(|x| x as f32), device)?.reshape(((), 3))?)?;
+        let nearest = knn_search(&points, &points, 3, &SearchConfig::default())?.list.index().to_vec1::<u32>()?;
+        assert_eq!(nearest.len(), 3 * count as usize);
+        let mut inner = (0..).zip(nearest.chunks(3)).filter(|(at, _)| (1..length - 1).contains(&(at % length)));
+        assert!(inner.all(|(at, row)| row == [at, at - 1, at + 1]));
         Ok(())
     })
 }

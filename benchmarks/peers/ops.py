@@ -43,7 +43,7 @@ def prepare(op: str, coords: Any) -> Callable[[], Any]:
 
     def quantize() -> Callable[[], Any]:
         xyz, labels = positions[:, 1:].contiguous(), torch.arange(2 * rows, dtype=torch.int32)
-        return partial(ME.utils.sparse_quantize, xyz, labels=labels, quantization_size=1.0, return_inverse=True)
+        return partial(ME.utils.sparse_quantize, xyz, labels=labels, return_index=True, return_inverse=True)
 
     generative = ME.MinkowskiGenerativeConvolutionTranspose(CHANNELS, CHANNELS, 2, 2, dimension=3)
     calls: dict[str, Callable[[], Callable[[], Any]]] = {

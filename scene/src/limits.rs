@@ -8,6 +8,8 @@ pub const VALUES_PER_POINT: usize = 4096;
 pub const COORDINATE: f64 = 1e9;
 /// Bytes in a config, a text header or one line of text.
 pub const TEXT_BYTES: usize = 1 << 20;
+/// Lines of titles and comments above the first point of a text file.
+pub const TITLE_LINES: usize = 200;
 /// Bytes that one chunk of a LAZ file unpacks to.
 pub const LAZ_CHUNK_BYTES: usize = 1 << 29;
 /// Classes of a model.

@@ -140,9 +140,32 @@ fn limits_hold_from_both_sides() -> Result<()> {
     assert_eq!(read_bytes("a.xyz", line(limits::TEXT_BYTES))?.len(), 1);
     assert_fails(read_bytes("a.xyz", line(limits::TEXT_BYTES + 1)), "line 1 is longer");
 
+    let titled = |lines: usize| "# a note\n".repeat(lines) + "1 2 3\n";
+    assert_eq!(read_bytes("a.xyz", titled(limits::TITLE_LINES))?.len(), 1);
+    assert_fails(read_bytes("a.xyz", titled(limits::TITLE_LINES + 1)), "the first 200 lines");
+
     let claim = |points: usize| npy("'|u1'", false, &format!("({points}, 3)"), &[0; 30]);
     assert_fails(read_bytes("a.npy", claim(limits::POINTS)), "cut off");
     assert_fails(read_bytes("a.npy", claim(limits::POINTS + 1)), "more than the limit");
+    Ok(())
+}
+
+#[test]
+fn a_laz_chunk_is_unpacked_up_to_its_limit() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    io::write(folder.path().join("a.laz"), &sample_cloud()?)?;
+    let whole = std::fs::read(folder.path().join("a.laz"))?;
+    let record_size = usize::from(u16::from_le_bytes([whole[105], whole[106]]));
+    let laszip = whole.windows(14).position(|bytes| bytes == b"laszip encoded").expect("a LAZ file names its codec");
+    // The header's count and the codec's chunk size both claim `points`, which the only chunk does not hold.
+    let claim = |points: usize| {
+        let mut bytes = whole.clone();
+        bytes[247..255].copy_from_slice(&(points as u64).to_le_bytes());
+        bytes[laszip + 64..][..4].copy_from_slice(&(points as u32).to_le_bytes());
+        read_bytes("a.laz", bytes)
+    };
+    assert_fails(claim(limits::LAZ_CHUNK_BYTES / record_size), "damaged");
+    assert_fails(claim(limits::LAZ_CHUNK_BYTES / record_size + 1), "the limit is 536870912");
     Ok(())
 }
 

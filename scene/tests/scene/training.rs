@@ -108,6 +108,12 @@ fn configs_name_unknown_keys_and_keep_to_their_limits() -> Result<()> {
         base.merged_with(&setting(limit))?;
         assert_fails(base.merged_with(&setting(limit + 1)), &format!("to {limit}, not {}", limit + 1));
     }
+
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, "#".repeat(limits::TEXT_BYTES))?;
+    assert_eq!(base.merged_with_file(&file)?, base);
+    std::fs::write(&file, "#".repeat(limits::TEXT_BYTES + 1))?;
+    assert_fails(base.merged_with_file(&file), "larger than 1048576 bytes");
     Ok(())
 }
 

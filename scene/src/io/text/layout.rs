@@ -4,9 +4,7 @@ use super::cells::{Separator, is_comment, is_missing, number};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::field::find_name;
-
-/// Lines of titles and comments that may come before the first point.
-const MOST_LINES_ABOVE: usize = 200;
+use crate::limits::TITLE_LINES;
 
 pub struct Layout {
     pub separator: Separator,
@@ -18,7 +16,7 @@ pub struct Layout {
 impl Layout {
     /// The layout, if `line` is the first row of points. `above` has the numbered lines before it.
     pub fn detect(line: &str, above: &[(usize, String)]) -> Result<Option<Self>> {
-        ensure!(above.len() <= MOST_LINES_ABOVE, "the first {MOST_LINES_ABOVE} lines hold no row of x, y and z");
+        ensure!(above.len() <= TITLE_LINES, "the first {TITLE_LINES} lines hold no row of x, y and z");
         if is_comment(line) {
             return Ok(None);
         }
