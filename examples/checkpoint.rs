@@ -47,7 +47,7 @@ fn main() -> Result<()> {
         None => {
             let (path, config) = (folder.join("unet.safetensors"), MinkUNetConfig::new([1; 8], [8; 8]).stem(8, 5));
             std::fs::create_dir_all(&folder)?;
-            train(&config, &device)?.save(&path)?;
+            train(&config, &device)?.write(&path)?;
             (path, config)
         }
     };
@@ -60,5 +60,5 @@ fn main() -> Result<()> {
     let right = logits.argmax(1)?.eq(&labels)?.to_dtype(DType::F32)?;
     println!("accuracy {:.1}% if class 0 is floor and 1 is wall", 100.0 * right.mean_all()?.to_scalar::<f32>()?);
     let scene = [("coords", x.coordinates()?), ("feats", x.features().clone()), ("logits", logits)];
-    Weights::from_iter(scene.map(|(name, tensor)| (name.to_owned(), tensor))).save(folder.join("scene.safetensors"))
+    Weights::from_iter(scene.map(|(name, tensor)| (name.to_owned(), tensor))).write(folder.join("scene.safetensors"))
 }

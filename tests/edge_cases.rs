@@ -26,8 +26,8 @@ fn scene(rows: usize, dtype: DType, device: &Device) -> Result<SparseTensor> {
 }
 
 fn models(vb: candle_nn::VarBuilder) -> Result<[Box<dyn SparseModule>; 2]> {
-    let unet = MinkUNetConfig::new([1; 8], [2; 8]).stem(4, 3).block(BlockKind::Bottleneck);
-    let resnet = ResNetConfig::new([1; 4], [4; 4]).stem(4).block(BlockConfig::new(3).squeeze_excite(2));
+    let unet = MinkUNetConfig::new([1; 8], [2; 8]).stem(4, 3).block(BlockConfig::new(3).kind(BlockKind::Bottleneck));
+    let resnet = ResNetConfig::new([1; 4], [4; 4]).stem(4, 3).block(BlockConfig::new(3).squeeze_excite(2));
     Ok([
         Box::new(MinkUNet::new(CHANNELS, 3, &unet, vb.pp("unet"))?),
         Box::new(ResNet::new(CHANNELS, 3, &resnet, vb.pp("resnet"))?),
@@ -309,6 +309,7 @@ fn an_inverse_convolution_undoes_a_bounded_one_at_any_stride() -> Result<()> {
                 (Window::cube([3]).stride(stride).padding(1), Parameters::new(0).builder(DType::F32, device));
             let y = spconv::strided(1, 1, window.clone(), vb.clone())?.forward(&x)?;
             assert_eq!(y.coordinates()?.to_vec2::<i32>()?.iter().map(|row| row[1]).collect::<Vec<_>>(), want);
+            assert_error(spconv::inverse(1, 1, window.clone().padding(0), vb.clone())?.forward(&y), &["padding"]);
             assert_eq!(spconv::inverse(1, 1, window, vb)?.forward(&y)?.key(), x.key());
         }
         Ok(())

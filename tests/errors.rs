@@ -180,3 +180,28 @@ fn limits() -> Result<()> {
     assert_error(quantized(133_145), &["133144"]);
     Ok(())
 }
+
+#[test]
+fn no_gradient_or_setting_is_dropped_in_silence() -> Result<()> {
+    let (x, parameters) = (at(&[[0, 0], [0, 1]], &Device::Cpu)?, Parameters::new(0));
+    let tracked = x.with_features(Var::from_tensor(x.features())?.into_inner())?;
+    let fused = Apply(candle_nn::LayerNorm::new(ones(&[2], &Device::Cpu), ones(&[2], &Device::Cpu), 1e-5));
+    assert_error(fused.forward_t(&tracked, true), &["no gradient", "layer_norm_slow"]);
+    fused.forward_t(&x, false)?;
+
+    let positions = Var::zeros((2, 2), DType::F32, &Device::Cpu)?;
+    assert_error(TensorField::new(x.features().clone(), &positions), &["no gradient for the positions"]);
+    assert_error(x.interpolate(&positions, MissingCorners::Zero), &["no gradient for the positions"]);
+
+    let vb = parameters.frozen_builder(DType::F32, &Device::Cpu);
+    let loss = Linear::new(2, 1, true, vb.clone())?.forward(&x)?.features().sum_all()?;
+    assert_error(
+        Sgd::new(parameters.trainable(), SgdConfig::new(0.1))?.backward_step(&loss),
+        &["none of", "2 variables"],
+    );
+
+    let expanding = ConvConfig::new(Window::cube([3])).target(Target::Expanded);
+    assert_error(spconv::submanifold(2, 2, expanding, vb), &["Expanded", "target"]);
+    assert_error(Pool::global(Pooling::Max).target(Target::Expanded).forward(&x), &["no target"]);
+    Ok(())
+}

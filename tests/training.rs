@@ -99,7 +99,7 @@ fn checkpoints_under_a_key_and_a_prefix() -> Result<()> {
 fn damaged_weight_files_load_or_name_the_file() -> Result<()> {
     let (folder, mut rng) = (tempfile::tempdir()?, rng(0));
     let path = folder.path().join("damaged");
-    unit_weights(1)?.save(&path)?;
+    unit_weights(1)?.write(&path)?;
     let rounds = std::env::var("MINKOWSKI_FUZZ_ROUNDS").map_or(500, |rounds| rounds.parse().unwrap());
     for whole in [std::fs::read(&path)?, include_bytes!("fixtures/wrapped.pth").to_vec()] {
         for round in 0..rounds {
@@ -217,6 +217,21 @@ fn group_norm_matches_candles_on_each_sample() -> Result<()> {
         }
         Ok(())
     })
+}
+
+#[test]
+fn kaiming_counts_the_offsets_in_its_fans() -> Result<()> {
+    use candle_nn::init::{FanInOut, Init, NonLinearity, NormalOrUniform};
+    for (fan, channels) in [(FanInOut::FanIn, 16.0), (FanInOut::FanOut, 64.0)] {
+        let init = Init::Kaiming { dist: NormalOrUniform::Uniform, fan, non_linearity: NonLinearity::ReLU };
+        let vb = Parameters::new(0).builder(DType::F32, &CPU);
+        for new in [Conv::new, spconv::submanifold] {
+            let conv = new(16, 64, ConvConfig::new(Window::cube([3; 3])).init(init), vb.clone())?;
+            let variance = conv.filter().kernel().sqr()?.mean_all()?.to_scalar::<f32>()?;
+            assert!((variance * 27.0 * channels / 2.0 - 1.0).abs() < 0.03, "{variance}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -104,11 +104,18 @@ fn output(
         Target::Expanded => None,
         Target::Bounded => match input.spatial_shape() {
             Some(shape) => Some(window.output_shape(&shape)?),
-            None => bail!("a bounded output needs an input that was inserted with a spatial shape"),
+            None => {
+                bail!("a bounded output needs an input with a spatial shape, from `MapConfig` or `voxelize_within`")
+            }
         },
     };
-    let offsets = window.offsets(input.tensor_stride())?.concat().iter().map(|offset| -offset).collect();
+    let offsets = outputs_reached(window, input.tensor_stride())?;
     expanded(manager, input, Expansion { from: input.stride.clone(), to: strided.stride, offsets, shape }, device)
+}
+
+/// Where the outputs that read an input lie from it, row-major.
+fn outputs_reached(window: &Window, tensor_stride: &[usize]) -> Result<Vec<i32>> {
+    Ok(window.offsets(tensor_stride)?.concat().iter().map(|offset| -offset).collect())
 }
 
 fn transposed_output(
@@ -134,10 +141,17 @@ fn transposed_output(
         Target::Map(key) => return given(manager, key),
         Target::Expanded => None,
         Target::Natural => ancestor(Some(input)),
-        Target::Bounded => match ancestor(input.family.parent.as_ref()) {
-            None => bail!("an inverse convolution needs an input that a bounded convolution of its stride has made"),
-            found => found,
-        },
+        Target::Bounded => {
+            let offsets = outputs_reached(window, &finer)?;
+            let undone = |how: &Expansion| how.to == input.stride && how.offsets == offsets;
+            let origin = ancestor(input.family.parent.as_ref());
+            if !origin.as_ref().is_some_and(|family| family.expansions.lock().keys().any(undone)) {
+                bail!(
+                    "an inverse convolution needs an input that a bounded one has made with its size, stride and padding"
+                )
+            }
+            origin
+        }
         Target::Existing => {
             let mut families = manager.inserted().into_iter();
             families.find(|family| family.maps.lock().iter().any(|map| map.tensor_stride() == &finer[..]))

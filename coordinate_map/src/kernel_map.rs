@@ -11,6 +11,16 @@ use crate::row_map::RowMap;
 use crate::{Cached, CoordinateMap, CoordinateMapKey, CoordinateMapManager, Window, derive};
 
 /// The pairs of rows that a window connects between two maps. A clone shares them.
+///
+/// ```
+/// # use candle_core::{Device, Tensor};
+/// # use candle_minkowski_coordinate_map::{CoordinateMapManager, MapConfig, Window};
+/// let manager = CoordinateMapManager::new(1)?;
+/// let key = manager.insert(&Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?, &MapConfig::default())?.key;
+/// let map = manager.kernel_map(&key, &key, &Window::cube([3]))?;
+/// assert_eq!(map.table()?.to_vec2::<u32>()?, [[u32::MAX, 0, 1], [0, 1, u32::MAX]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct KernelMap {
     manager: CoordinateMapManager,

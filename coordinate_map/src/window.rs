@@ -99,6 +99,7 @@ impl Window {
     }
 
     /// The size per axis, if the region is a cube.
+    #[doc(hidden)]
     pub fn cube_sizes(&self) -> Option<&[usize]> {
         if let Region::Cube(sizes) = &self.region { Some(sizes) } else { None }
     }

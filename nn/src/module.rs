@@ -13,6 +13,10 @@ pub trait SparseModule<X = SparseTensor> {
     fn set_precision(&mut self, _precision: Precision) -> Result<()> {
         Ok(())
     }
+
+    /// Continues as if `passes` training passes had run, so that a resumed run drops out what an unbroken one would.
+    /// A model passes it on to its [`Dropout`](crate::Dropout) layers.
+    fn seek(&self, _passes: u64) {}
 }
 
 /// Modules that run one after the other.
@@ -58,6 +62,10 @@ impl<X: Clone> SparseModule<X> for Sequential<X> {
 
     fn set_precision(&mut self, precision: Precision) -> Result<()> {
         self.0.iter_mut().try_for_each(|module| module.set_precision(precision))
+    }
+
+    fn seek(&self, passes: u64) {
+        self.0.iter().for_each(|module| module.seek(passes));
     }
 }
 

@@ -131,6 +131,16 @@ impl SgdConfig {
 }
 
 /// Stochastic gradient descent with momentum, as in PyTorch.
+///
+/// ```
+/// # use candle_core::{Device, Var};
+/// # use candle_minkowski_nn::{Sgd, SgdConfig};
+/// # use candle_nn::Optimizer;
+/// let x = Var::new(&[5f32], &Device::Cpu)?;
+/// Sgd::new(vec![x.clone()], SgdConfig::new(0.25))?.backward_step(&x.sqr()?)?;
+/// assert_eq!(x.to_vec1::<f32>()?, [2.5]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Sgd {
     config: SgdConfig,
@@ -208,6 +218,13 @@ impl Slots {
     }
 
     fn step(&mut self, gradients: &GradStore, update: impl Fn(&Slot, &Tensor) -> Result<()>) -> Result<()> {
+        if self.slots.iter().all(|slot| gradients.get(&slot.variable).is_none()) {
+            bail!(
+                "none of the optimizer's {} variables has a gradient: build the model from `Parameters::builder`, and \
+                 before the optimizer",
+                self.slots.len()
+            )
+        }
         for slot in &mut self.slots {
             if let Some(gradient) = gradients.get(&slot.variable) {
                 slot.steps += 1;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Shape, Tensor, Var, bail};
 use candle_minkowski_kernels::rows;
-use candle_nn::init::NormalOrUniform;
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use parking_lot::Mutex;
@@ -14,6 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use crate::Weights;
+use crate::layers::with_fans;
 
 /// Whether this names something that a batch norm tracks, as opposed to something that is learned.
 pub(crate) fn is_statistic(name: &str) -> bool {
@@ -45,7 +45,7 @@ impl Parameters {
         Self { seed, variables: Arc::default() }
     }
 
-    /// A builder for a model to train: it makes each variable on first use.
+    /// A builder for a model to train: it makes each variable on first use. Layers under one name share theirs.
     pub fn builder(&self, dtype: DType, device: &Device) -> VarBuilder<'static> {
         VarBuilder::from_backend(Box::new(Source { parameters: self.clone(), tracked: true }), dtype, device.clone())
     }
@@ -89,12 +89,8 @@ impl Parameters {
             Init::Const(value) => return Tensor::full(value, shape, &Device::Cpu),
             Init::Uniform { lo, up } => ((lo + up) / 2.0, (up - lo) / 2.0, false),
             Init::Randn { mean, stdev } => (mean, stdev, true),
-            Init::Kaiming { dist, fan, non_linearity } => {
-                let deviation = non_linearity.gain() / (fan.for_shape(shape) as f64).sqrt();
-                match dist {
-                    NormalOrUniform::Normal => (0.0, deviation, true),
-                    NormalOrUniform::Uniform => (0.0, 3f64.sqrt() * deviation, false),
-                }
+            Init::Kaiming { fan, .. } => {
+                return self.draw(shape, name, with_fans(init, fan.for_shape(shape), fan.for_shape(shape)));
             }
         };
         let mut unit = || if normal { rng.sample(StandardNormal) } else { rng.random_range(-1.0..1.0) };

@@ -1,14 +1,29 @@
 //! spconv's convolutions, under its parameter names and layouts. Each is a [`Conv`], so it fuses like any other.
 //!
 //! `weight` is `[out, k0, k1, ..., in]` and `bias` `[out]`. Coordinates here are never divided: spconv's index is ours
-//! over the tensor stride. Insert the input with [`MapConfig::spatial_shape`](candle_minkowski_coordinate_map::MapConfig::spatial_shape).
+//! over the tensor stride. Insert the input with [`MapConfig::spatial_shape`](candle_minkowski_coordinate_map::MapConfig::spatial_shape),
+//! or make it with [`TensorField::voxelize_within`](candle_minkowski_sparse_tensor::TensorField::voxelize_within).
+//!
+//! ```
+//! # use candle_core::{DType, Device, Tensor};
+//! # use candle_minkowski_coordinate_map::Window;
+//! # use candle_minkowski_nn::{Parameters, spconv};
+//! # use candle_minkowski_sparse_tensor::{Reduction, TensorField};
+//! let (vb, window) = (Parameters::new(0).builder(DType::F32, &Device::Cpu), Window::cube([3; 2]).stride(2).padding(1));
+//! let points = TensorField::new(Tensor::ones((1, 4), DType::F32, &Device::Cpu)?, &Tensor::new(&[[0f32, 2.5, 7.1]], &Device::Cpu)?)?;
+//! let x = points.voxelize_within([8, 8], Reduction::Average)?;
+//! let coarse = spconv::strided(4, 8, window.clone(), vb.pp("down"))?.forward(&x)?;
+//! assert_eq!(coarse.key().spatial_shape(), Some(vec![4, 4]));
+//! assert_eq!(spconv::inverse(8, 4, window, vb.pp("up"))?.forward(&coarse)?.key(), x.key());
+//! # Ok::<(), candle_core::Error>(())
+//! ```
 
 use candle_core::{Result, bail};
 use candle_minkowski_coordinate_map::{Target, Window};
 use candle_minkowski_sparse_tensor::Filter;
 use candle_nn::VarBuilder;
 
-use crate::layers::{per_channel, uniform_for};
+use crate::layers::{per_channel, uniform_for, with_fans};
 use crate::{Conv, ConvConfig};
 
 /// `SubMConv`: the outputs are the inputs, and the kernel is centred. Sizes must be odd and the stride 1.
@@ -54,10 +69,13 @@ fn build(
     target: Target,
     vb: VarBuilder,
 ) -> Result<Conv> {
+    if config.target != Target::Natural {
+        bail!("spconv's convolutions choose their own output, so {:?} cannot be their target", config.target)
+    }
     let (sizes, volume) = (cube_sizes(&window)?, window.volume()?);
     let default = uniform_for(volume * in_channels);
-    let weight =
-        vb.get_with_hints([&[out_channels], sizes, &[in_channels]].concat(), "weight", config.init.unwrap_or(default))?;
+    let init = config.init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
+    let weight = vb.get_with_hints([&[out_channels], sizes, &[in_channels]].concat(), "weight", init)?;
     let bias = config.bias.then(|| per_channel(out_channels, "bias", default, &vb)).transpose()?;
     let filter = if window.is_pointwise()? {
         // spconv reads this weight's memory as `[in, out]`, whatever its shape says.

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use candle_core::{DType, Device, Result};
 use candle_minkowski::nn::{BlockConfig, Linear, ResidualBlock, Sequential, SparseModule};
-use candle_minkowski::{Reduction, TensorField};
+use candle_minkowski::{Precision, Reduction, TensorField};
 use candle_minkowski_scene::config::{Class, Feature};
 use candle_minkowski_scene::{Config, Confusion, Event, Field, Model, PointCloud, Segmenter, Trainer};
 use candle_nn::VarBuilder;
@@ -33,6 +33,10 @@ impl SparseModule<TensorField> for Shallow {
     fn forward_t(&self, points: &TensorField, train: bool) -> Result<TensorField> {
         let voxels = self.blocks.forward_t(&points.voxelize(Reduction::Average)?, train)?;
         self.classifier.forward(&points.cat_slice(&voxels)?)
+    }
+
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.blocks.set_precision(precision)
     }
 }
 

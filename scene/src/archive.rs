@@ -42,7 +42,7 @@ struct Envelope {
 pub fn write<D: Description>(path: &Path, description: &D, tensors: &Tensors) -> Result<()> {
     write_atomically(path, |output| {
         let description = serde_json::to_value(description).map_err(Error::invalid)?;
-        let crc32 = checksum(&description, tensors.values());
+        let crc32 = checksum(&description, tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)));
         let envelope = Envelope { format: FORMAT, kind: D::KIND.into(), crc32, description };
         let metadata = HashMap::from([(KEY.into(), serde_json::to_string(&envelope).map_err(Error::invalid)?)]);
         Ok(output.write_all(&safetensors::serialize(tensors, Some(metadata)).map_err(Error::invalid)?)?)
@@ -77,7 +77,7 @@ pub fn parse<D: Description>(bytes: &[u8]) -> Result<(D, Tensors)> {
 
     let file = SafeTensors::deserialize(bytes).map_err(|error| damaged(&error))?;
     let views: BTreeMap<&str, _> = file.iter().collect();
-    if checksum(&envelope.description, views.values()) != envelope.crc32 {
+    if checksum(&envelope.description, views.iter().map(|(name, view)| (*name, view))) != envelope.crc32 {
         return Err(damaged(&"its checksum differs"));
     }
     let description = serde_json::from_value(envelope.description).map_err(|error| damaged(&error))?;
@@ -85,12 +85,15 @@ pub fn parse<D: Description>(bytes: &[u8]) -> Result<(D, Tensors)> {
     Ok((description, tensors.collect::<Result<_>>()?))
 }
 
-/// Over the description and then the tensors in the order of their names.
-fn checksum(description: &serde_json::Value, tensors: impl Iterator<Item: View>) -> u32 {
+/// Over the description, then each tensor's name, type, shape and values, in the order of their names.
+fn checksum<'a>(description: &serde_json::Value, tensors: impl Iterator<Item = (&'a str, impl View)>) -> u32 {
     let mut sorted = description.clone();
     sorted.sort_all_objects();
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(sorted.to_string().as_bytes());
-    tensors.for_each(|tensor| hasher.update(&tensor.data()));
+    for (name, tensor) in tensors {
+        hasher.update(serde_json::json!([name, tensor.dtype(), tensor.shape()]).to_string().as_bytes());
+        hasher.update(&tensor.data());
+    }
     hasher.finalize()
 }

@@ -45,6 +45,7 @@ mod segment;
 mod train;
 mod units;
 
+pub use candle_minkowski::{self, candle_core, candle_nn};
 pub use cloud::PointCloud;
 pub use config::{Config, Preset};
 pub use error::{Error, Result};

@@ -7,6 +7,20 @@ use crate::{Config, PointCloud, Prediction, Result};
 /// How many points of each true class were given each class. Scores are in percent.
 ///
 /// Points whose label belongs to no class, and points without a finite position, are not counted.
+///
+/// ```
+/// # use candle_core::{DType, Device};
+/// # use candle_minkowski_scene::*;
+/// # let mut config = synthetic::config();
+/// # config.training.steps = 1;
+/// let town = synthetic::town(1, 2);
+/// # let model = Trainer::new(config).train_on([&town]).run(|_| std::ops::ControlFlow::Continue(()))?;
+/// let prediction = Segmenter::new(&model, DType::F32, &Device::Cpu)?.segment(&town)?;
+/// let mut confusion = Confusion::new(model.config());
+/// confusion.add(&town, &prediction)?;
+/// assert_eq!(confusion.points(), town.len() as u64);
+/// # Ok::<(), candle_minkowski_scene::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Confusion {
     rows: Vec<Vec<u64>>,

@@ -14,6 +14,14 @@ use crate::{Config, Result};
 /// Weights, with the config that they were trained under.
 ///
 /// [`Trainer`](crate::Trainer) makes one, and [`Segmenter`](crate::Segmenter) runs it.
+///
+/// ```
+/// # use candle_minkowski_scene::Model;
+/// let folder = tempfile::tempdir()?;
+/// Model::built_in()?.write(folder.path().join("aerial.safetensors"))?;
+/// assert_eq!(Model::read(folder.path().join("aerial.safetensors"))?.config().classes[0].name, "ground");
+/// # Ok::<(), candle_minkowski_scene::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Model {
     config: Config,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::Result;
 use candle_minkowski::nn::{
-    BatchNorm, BatchNormConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, SparseModule,
+    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, SparseModule,
 };
 use candle_minkowski::{Features, Precision, Reduction, TensorField};
 use candle_nn::VarBuilder;
@@ -92,9 +92,11 @@ fn dense(inputs: usize, outputs: usize, vb: VarBuilder) -> Result<LinearNorm> {
 
 fn unet_config(config: &Config) -> MinkUNetConfig {
     let network = &config.network;
-    let block = match network.block {
+    let kind = match network.block {
         Block::Basic => BlockKind::Basic,
         Block::Bottleneck => BlockKind::Bottleneck,
     };
-    MinkUNetConfig::new(network.layers, network.planes).stem(network.stem_channels, network.stem_kernel).block(block)
+    MinkUNetConfig::new(network.layers, network.planes)
+        .stem(network.stem_channels, network.stem_kernel)
+        .block(BlockConfig::new(3).kind(kind))
 }

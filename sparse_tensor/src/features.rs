@@ -21,7 +21,7 @@ pub trait Features: Sized + Clone + sealed::Sealed {
     fn with_features(&self, features: Tensor) -> Result<Self> {
         check_features("with_features", &features, self.rows())?;
         check::device("with_features", "the features", &features, self.features().device())?;
-        Ok(self.replace(features))
+        Ok(self.replace(sealed::Fitting(features)))
     }
 
     /// The number of rows.
@@ -35,8 +35,18 @@ pub trait Features: Sized + Clone + sealed::Sealed {
     }
 
     /// Applies a candle module, or a closure on tensors, to the features.
+    ///
+    /// A module that drops the gradient of tracked features is an error. candle's fused `LayerNorm`, `RmsNorm` and
+    /// `softmax_last_dim` do; `candle_nn::ops` has slower forms that do not.
     fn apply(&self, module: &impl Module) -> Result<Self> {
-        self.with_features(module.forward(self.features())?)
+        let output = module.forward(self.features())?;
+        if self.features().track_op() && !output.track_op() {
+            bail!(
+                "apply: the module passes no gradient on. Use one that does, such as `ops::layer_norm_slow` for \
+                 candle's fused layer norm, or call `detach` first"
+            )
+        }
+        self.with_features(output)
     }
 
     /// Multiplies each row by the filter's `[in, out]` kernel and adds its bias.
@@ -78,7 +88,7 @@ pub trait Features: Sized + Clone + sealed::Sealed {
 
     /// The same values outside the autograd graph.
     fn detach(&self) -> Self {
-        self.replace(self.features().detach())
+        self.replace(sealed::Fitting(self.features().detach()))
     }
 
     #[doc(hidden)]
@@ -88,9 +98,11 @@ pub trait Features: Sized + Clone + sealed::Sealed {
 }
 
 pub(crate) mod sealed {
+    /// Features that are known to fit. Only this crate can make them, so only it can call `replace`.
+    pub struct Fitting(pub(crate) candle_core::Tensor);
+
     pub trait Sealed {
-        /// Swaps in features that are known to fit.
-        fn replace(&self, features: candle_core::Tensor) -> Self;
+        fn replace(&self, features: Fitting) -> Self;
     }
 }
 

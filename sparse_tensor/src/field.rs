@@ -7,10 +7,12 @@ use candle_core::{Device, Result, Tensor, bail};
 use candle_minkowski_coordinate_map::row_map::{Assignment, RowMap};
 use candle_minkowski_coordinate_map::{CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, PerAxis};
 use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::points::values;
 use candle_minkowski_kernels::{check, coordinates, rows as raw};
 use parking_lot::Mutex;
 
-use crate::features::{check_features, sealed::Sealed};
+use crate::features::check_features;
+use crate::features::sealed::{Fitting, Sealed};
 use crate::ops::rows;
 use crate::{Features, MissingCorners, Pooling, Reduction, SparseTensor};
 
@@ -37,7 +39,7 @@ struct Points {
     /// Each point's voxel at tensor stride 1.
     cells: Tensor,
     manager: CoordinateMapManager,
-    /// The maps that were made of these points, one per tensor stride.
+    /// The maps that were made of these points, one per tensor stride and spatial shape.
     voxels: Mutex<Vec<Voxels>>,
 }
 
@@ -49,7 +51,7 @@ struct Voxels {
 }
 
 impl TensorField {
-    /// A field with a manager of its own. Positions must be finite; they get no gradient.
+    /// A field with a manager of its own. Positions must be finite, and must not ask for a gradient.
     pub fn new(features: Tensor, positions: &Tensor) -> Result<Self> {
         let (_, columns) = check::matrix("TensorField", "the positions", positions)?;
         Self::with_manager(features, positions, &CoordinateMapManager::new(columns.saturating_sub(1))?)
@@ -59,6 +61,7 @@ impl TensorField {
     pub fn with_manager(features: Tensor, positions: &Tensor, manager: &CoordinateMapManager) -> Result<Self> {
         check_features("TensorField", &features, check::matrix("TensorField", "the positions", positions)?.0)?;
         check::device("TensorField", "the positions", positions, features.device())?;
+        values::constant("TensorField", "the positions", positions)?;
         let dimension = manager.dimension();
         let cells = coordinates::cells("TensorField", positions, &vec![1.0; dimension], &vec![1; dimension])?;
         let points =
@@ -88,10 +91,23 @@ impl TensorField {
     /// Like [`voxelize`](Self::voxelize), with voxels as wide as the tensor stride.
     pub fn voxelize_at(&self, tensor_stride: impl Into<PerAxis>, reduction: Reduction) -> Result<SparseTensor> {
         let stride = tensor_stride.into().resolve("tensor stride", self.manager().dimension(), 1)?;
-        let Voxels { key, unique, of_point } = match self.known(|key| key.tensor_stride() == stride) {
+        self.voxelize_on(stride, None, reduction)
+    }
+
+    /// Like [`voxelize`](Self::voxelize), in a grid with this [spatial shape](MapConfig::spatial_shape), as spconv's
+    /// layers need. A point outside it is an error.
+    pub fn voxelize_within(&self, shape: impl Into<PerAxis>, reduction: Reduction) -> Result<SparseTensor> {
+        let dimension = self.manager().dimension();
+        self.voxelize_on(vec![1; dimension], Some(shape.into().resolve("spatial shape", dimension, 1)?), reduction)
+    }
+
+    fn voxelize_on(&self, stride: Vec<usize>, shape: Option<Vec<usize>>, reduction: Reduction) -> Result<SparseTensor> {
+        let known = self.known(|key| key.tensor_stride() == stride && key.spatial_shape() == shape);
+        let Voxels { key, unique, of_point } = match known {
             Some(known) => known,
             None => {
                 let (cells, config) = (self.cells(&stride)?, MapConfig::default().tensor_stride(stride));
+                let config = shape.into_iter().fold(config, MapConfig::spatial_shape);
                 let Insertion { key, unique, inverse, .. } = self.manager().insert(&cells, &config)?;
                 let voxels = Voxels { key, of_point: Assignment::new(inverse, unique.elem_count()), unique };
                 self.points.voxels.lock().push(voxels.clone());
@@ -102,6 +118,7 @@ impl TensorField {
     }
 
     /// Gives each point the features of its voxel, at any tensor stride, or zeros if `voxels` lacks it.
+    /// They are matched by coordinate, so `voxels` may belong to any manager.
     pub fn slice(&self, voxels: &SparseTensor) -> Result<Self> {
         check::device("slice", "the voxels", voxels.features(), self.features.device())?;
         let of_point = match self.known(|key| key == voxels.key()) {
@@ -162,7 +179,7 @@ impl TensorField {
 }
 
 impl Sealed for TensorField {
-    fn replace(&self, features: Tensor) -> Self {
+    fn replace(&self, Fitting(features): Fitting) -> Self {
         Self { features, points: self.points.clone() }
     }
 }

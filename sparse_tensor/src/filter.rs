@@ -22,6 +22,16 @@ pub enum Precision {
 }
 
 /// A kernel with an optional bias, for [`conv`](crate::SparseTensor::conv) and [`linear`](crate::Features::linear).
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_coordinate_map::{Target, Window};
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let ones = Filter::new(Tensor::ones((3, 1, 1), DType::F32, &Device::Cpu)?, None)?;
+/// assert_eq!(x.conv(&ones, &Window::cube([3]), &Target::Natural)?.features().to_vec2::<f32>()?, [[4.], [4.]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Filter {
     pub(crate) kernel: Tensor,

@@ -10,7 +10,8 @@ use candle_minkowski_coordinate_map::{
 };
 use candle_minkowski_kernels::check;
 
-use crate::features::{check_features, sealed::Sealed};
+use crate::features::check_features;
+use crate::features::sealed::{Fitting, Sealed};
 use crate::ops::rows;
 use crate::{Features, Pooling};
 
@@ -122,7 +123,7 @@ impl SparseTensor {
 
     /// The tensor on another device, with the same key and manager. Its maps are rebuilt there as ops need them.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Ok(self.replace(rows::transfer(&self.features, device)?))
+        Ok(self.replace(Fitting(rows::transfer(&self.features, device)?)))
     }
 
     pub(crate) fn map(&self) -> Result<Arc<CoordinateMap>> {
@@ -147,7 +148,7 @@ impl SparseTensor {
 }
 
 impl Sealed for SparseTensor {
-    fn replace(&self, features: Tensor) -> Self {
+    fn replace(&self, Fitting(features): Fitting) -> Self {
         Self { features, key: self.key.clone(), manager: self.manager.clone() }
     }
 }

@@ -138,7 +138,7 @@ fn voxels(case: &mut Case, _: &str) -> Result<()> {
 }
 
 fn devoxelize(case: &mut Case, _: &str) -> Result<()> {
-    case.put("outputs", trilinear_devoxelize(case.input("coords"), case.input("features"))?);
+    case.put("outputs", trilinear_devoxelize(case.input("features"), case.input("coords"))?);
     let corners = trilinear_corners(case.input("coords"), case.number("resolution") as usize)?;
     case.put("indices", corners.indices);
     case.put("weights", corners.weights);

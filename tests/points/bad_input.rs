@@ -97,13 +97,13 @@ fn voxel_ops_check_their_arguments() -> Result<()> {
         let (config, grid) =
             (&VoxelPoolingConfig::default(), |size, range| VoxelizeConfig::new(&[size; 2], &[0.0..=1.0, range]));
         for bad in NOT_LENGTHS {
-            assert_error(voxel_pooling(points, x, bad, config), &["voxel_pooling", "voxel size"]);
+            assert_error(voxel_pooling(x, points, bad, config), &["voxel_pooling", "voxel size"]);
             assert_error(voxelize(x, &[0, 4], &grid(bad, 0.0..=1.0)), &["voxelize", "voxel size"]);
         }
-        assert_error(voxel_pooling(points, x, 1e-20, config), &["point 0", "range of i32"]);
-        assert_error(voxel_pooling(points, &x.t()?, 1.0, config), &["[2, 4]"]);
-        assert_error(voxel_pooling(points, &x.unsqueeze(2)?, 1.0, config), &["2-D"]);
-        assert_error(voxel_pooling(points, &Tensor::zeros((4, 2), DType::U8, device)?, 1.0, config), &["not u8"]);
+        assert_error(voxel_pooling(x, points, 1e-20, config), &["point 0", "range of i32"]);
+        assert_error(voxel_pooling(&x.t()?, points, 1.0, config), &["[2, 4]"]);
+        assert_error(voxel_pooling(&x.unsqueeze(2)?, points, 1.0, config), &["2-D"]);
+        assert_error(voxel_pooling(&Tensor::zeros((4, 2), DType::U8, device)?, points, 1.0, config), &["not u8"]);
         assert_error(voxelize(x, &[0, 4], &grid(1.0, 2.0..=1.0)), &["2..=1"]);
         assert_error(voxelize(x, &[0, 4], &grid(1.0, 0.0..=1e12)), &["2^31"]);
         assert_error(voxelize(points.positions(), &[0, 4], &grid(1.0, 0.0..=1.0)), &["[4, 2]", "[4, 3]"]);
@@ -111,12 +111,12 @@ fn voxel_ops_check_their_arguments() -> Result<()> {
         let volume = &random(&[1, 1, 2, 2, 2], 3, DType::F32, device)?;
         for bad in [-0.5, 1.5, f32::NAN] {
             assert_error(
-                trilinear_devoxelize(&Tensor::new(&[[[0.], [bad], [1.]]], device)?, volume),
+                trilinear_devoxelize(volume, &Tensor::new(&[[[0.], [bad], [1.]]], device)?),
                 &["from 0 to 1", "[0, 1, 0]"],
             );
         }
         assert_error(
-            trilinear_devoxelize(&Tensor::zeros((2, 3, 1), DType::F32, device)?, volume),
+            trilinear_devoxelize(volume, &Tensor::zeros((2, 3, 1), DType::F32, device)?),
             &["[1, 3, 1]", "[2, 3, 1]"],
         );
 

@@ -26,7 +26,7 @@ proptest! {
         on_each_device(|device| {
             let points = Points::batched(&positions(&places, DType::F64, device)?, &[0, cut, cut, places.len()])?;
             let features = Tensor::from_slice(&features, (places.len(), 1), device)?;
-            let pooled = voxel_pooling(&points, &features, 1.0, &VoxelPoolingConfig::default())?;
+            let pooled = voxel_pooling(&features, &points, 1.0, &VoxelPoolingConfig::default())?;
             assert_eq!(pooled.coordinates.to_vec2::<i32>()?, voxels.keys().cloned().collect::<Vec<_>>());
             assert_eq!(pooled.features.flatten_all()?.to_vec1::<i64>()?, means);
             let first_item = voxels.keys().filter(|voxel| voxel[0] == 0).count();
@@ -66,11 +66,11 @@ fn pooling_and_devoxelizing_have_the_right_gradients() -> Result<()> {
         let points = random_points(50, 1, DType::F32, device)?;
         for mode in [FeatureMode::Average, FeatureMode::NearestNeighbor, FeatureMode::Max] {
             let config = VoxelPoolingConfig::default().feature_fn(mode);
-            let pool = |x: &[Tensor]| Ok(voxel_pooling(&points, &x[0], 0.9, &config)?.features);
+            let pool = |x: &[Tensor]| Ok(voxel_pooling(&x[0], &points, 0.9, &config)?.features);
             check_gradients(&[random(&[50, 3], 2, DType::F64, device)?], pool)?;
         }
         let coordinates = (random(&[2, 3, 11], 3, DType::F64, device)? + 1.0)?;
-        let sample = |grid: &[Tensor]| trilinear_devoxelize(&coordinates, &grid[0].transpose(2, 4)?);
+        let sample = |grid: &[Tensor]| trilinear_devoxelize(&grid[0].transpose(2, 4)?, &coordinates);
         check_gradients(&[random(&[2, 2, 3, 3, 3], 4, DType::F64, device)?], sample)
     })
 }
@@ -82,7 +82,7 @@ fn the_gradient_follows_the_points_and_not_their_mean() -> Result<()> {
         let rows = [vec![[0.3, 0.0, 0.0]; 6], vec![[0.25, 0.0, 0.0]]].concat();
         let (points, features) =
             (Points::new(&positions(&rows, DType::F32, device)?)?, Var::ones((7, 1), DType::F32, device)?);
-        let pooled = voxel_pooling(&points, &features, 0.1, &VoxelPoolingConfig::default())?;
+        let pooled = voxel_pooling(&features, &points, 0.1, &VoxelPoolingConfig::default())?;
         let gradients = (pooled.features * Tensor::new(&[[5f32], [6.]], device)?)?.backward()?;
         assert_eq!(values(gradients.get(&features).unwrap())?, [1., 1., 1., 1., 1., 1., 5.]);
         Ok(())
@@ -99,7 +99,7 @@ fn a_far_outlier_is_one_more_voxel() -> Result<()> {
             device,
         )?)?;
         let pooled =
-            voxel_pooling(&points, &Tensor::new(&[[1], [2], [3], [4]], device)?, 1.0, &VoxelPoolingConfig::default())?;
+            voxel_pooling(&Tensor::new(&[[1], [2], [3], [4]], device)?, &points, 1.0, &VoxelPoolingConfig::default())?;
         assert_eq!(pooled.features.to_vec2::<i32>()?, [[3], [3], [1]]);
         assert_eq!(pooled.voxel_of_point.to_vec1::<u32>()?, [2, 1, 0, 1]);
         Ok(())

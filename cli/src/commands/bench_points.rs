@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     })?;
 
     let features = bench.random(&[rows, CHANNELS])?;
-    let pooling = || voxel_pooling(&Points::new(&positions)?, &features, radius, &VoxelPoolingConfig::default());
+    let pooling = || voxel_pooling(&features, &Points::new(&positions)?, radius, &VoxelPoolingConfig::default());
     bench.time(
         "voxel_pooling",
         json!({"voxel_size": radius, "rows": rows, "voxels": pooling()?.points.len()}),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use candle_minkowski_scene::{FileOptions, Picture, Segmenter, io};
+use candle_minkowski_scene::{FileOptions, Picture, Segmenter, Units, io};
 
 use crate::files::{create_parent, named_files};
 use crate::job::{self, Job};
@@ -65,7 +65,8 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
             continue;
         }
         match segment(args, &segmenter, task) {
-            Ok(()) => writeln!(std::io::stdout(), "wrote {}", task.output.display())?,
+            // The files are the result, so the work goes on even if nobody reads this.
+            Ok(()) => drop(writeln!(std::io::stdout(), "wrote {}", task.output.display())),
             Err(error) if tasks.len() == 1 || interrupt::requested() => return Err(error),
             Err(error) => {
                 terminal::note(format_args!("error: {error:#}"));
@@ -84,6 +85,12 @@ fn segment(args: &Args, segmenter: &Segmenter, Task { input, output }: &Task) ->
     (options.units, options.confidence) = (args.inference.units(), args.confidence);
     let (cloud, prediction) = segmenter.segment_file(input, output, &options, terminal::labelling(input.display()))?;
     terminal::note_units(input, cloud.units());
+    let is_las = |path| extension(path).starts_with("la");
+    let states_units = is_las(input) && is_las(output) || ["csv", "label"].contains(&extension(output).as_str());
+    if !states_units && ![Units::METRES, Units::Unstated].contains(&cloud.units()) {
+        let (output, units) = (output.display(), cloud.units());
+        terminal::note(format_args!("note: {output} is in {units} too, but does not say so; read it with --units"));
+    }
     if args.pictures {
         Picture::of_prediction(&cloud, &prediction)?.write(output.with_added_extension("png"))?;
     }

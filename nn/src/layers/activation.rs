@@ -83,13 +83,13 @@ impl<X: Features> SparseModule<X> for Activation {
     }
 }
 
-/// Any candle module, applied to the features.
+/// Any candle module, applied to the features as by [`Features::apply`].
 #[derive(Clone, Debug)]
 pub struct Apply<M>(pub M);
 
 impl<X: Features, M: ModuleT> SparseModule<X> for Apply<M> {
     fn forward_t(&self, x: &X, train: bool) -> Result<X> {
-        x.with_features(self.0.forward_t(x.features(), train)?)
+        x.apply(&|features: &Tensor| self.0.forward_t(features, train))
     }
 }
 
@@ -107,7 +107,7 @@ impl Dropout {
         Self { probability, seed, passes: AtomicU64::new(0) }
     }
 
-    /// Continues as if `passes` training passes had run, as a resumed run must.
+    /// [`SparseModule::seek`], whichever kind of tensor the layer is used on.
     pub fn seek(&self, passes: u64) {
         self.passes.store(passes, Ordering::Relaxed);
     }
@@ -119,5 +119,9 @@ impl<X: Features> SparseModule<X> for Dropout {
             return Ok(x.clone());
         }
         x.dropout(self.probability, derive_seed(self.seed, &self.passes.fetch_add(1, Ordering::Relaxed).to_le_bytes()))
+    }
+
+    fn seek(&self, passes: u64) {
+        Self::seek(self, passes);
     }
 }

@@ -45,6 +45,18 @@ impl BatchNormConfig {
 ///
 /// Training changes `running_mean`, `running_var` and `num_batches_tracked` in place. A batch of one row leaves the
 /// variance alone. Gradients also pass through the norm when it is not training.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_nn::*;
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
+/// let norm = BatchNorm::new(1, BatchNormConfig::default().momentum(0.5), vb)?;
+/// assert!(norm.forward_t(&x, true)?.features().sum_all()?.abs()?.to_scalar::<f32>()? < 1e-6);
+/// assert_eq!(norm.running_mean().to_vec1::<f32>()?, [1.]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct BatchNorm {
     running: Norm,

@@ -6,7 +6,7 @@ use candle_minkowski_sparse_tensor::fused::Stage;
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision, SparseTensor};
 use candle_nn::{Init, VarBuilder};
 
-use super::{per_channel, uniform_for};
+use super::{per_channel, uniform_for, with_fans};
 use crate::SparseModule;
 
 /// The shape of a convolution. A bare [`Window`] converts to one with the defaults.
@@ -14,7 +14,7 @@ use crate::SparseModule;
 pub struct ConvConfig {
     pub(crate) window: Window,
     pub(crate) bias: bool,
-    target: Target,
+    pub(crate) target: Target,
     pub(crate) init: Option<Init>,
 }
 
@@ -35,6 +35,8 @@ impl ConvConfig {
     }
 
     /// How a new kernel is drawn; by default uniformly within one over the root of its fan.
+    ///
+    /// The fans of [`Init::Kaiming`] are the offsets times the input channels, and times the output channels.
     pub fn init(self, init: Init) -> Self {
         Self { init: Some(init), ..self }
     }
@@ -102,7 +104,8 @@ impl Conv {
         let is_matrix = window.is_pointwise()?;
         let default = uniform_for(volume * if transposed { out_channels } else { in_channels });
         let shape = &[volume, in_channels, out_channels][usize::from(is_matrix)..];
-        let kernel = vb.get_with_hints(shape, "kernel", init.unwrap_or(default))?;
+        let init = init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
+        let kernel = vb.get_with_hints(shape, "kernel", init)?;
         let bias = bias.then(|| per_channel((1, out_channels), "bias", default, &vb)).transpose()?;
         Ok(Self { filter: Filter::new(kernel, bias)?.named(&vb.prefix()), window, target, transposed })
     }
@@ -161,14 +164,23 @@ impl ChannelwiseConv {
         let ConvConfig { window, bias, target, init } = config.into();
         let volume = window.volume()?;
         let default = uniform_for(volume * channels);
-        let kernel = vb.get_with_hints((volume, channels), "kernel", init.unwrap_or(default))?;
+        let kernel = vb.get_with_hints(
+            (volume, channels),
+            "kernel",
+            init.map_or(default, |init| with_fans(init, volume, volume)),
+        )?;
         let bias = bias.then(|| per_channel((1, channels), "bias", default, &vb)).transpose()?;
         Ok(Self { kernel, bias, window, target })
+    }
+
+    /// Convolves `x`.
+    pub fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
+        x.channelwise_conv(&self.kernel, self.bias.as_ref(), &self.window, &self.target)
     }
 }
 
 impl SparseModule for ChannelwiseConv {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
-        x.channelwise_conv(&self.kernel, self.bias.as_ref(), &self.window, &self.target)
+        self.forward(x)
     }
 }

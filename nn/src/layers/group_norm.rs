@@ -9,6 +9,16 @@ use super::per_channel;
 use crate::SparseModule;
 
 /// Normalises groups of channels over the rows of each batch item. It keeps no running statistics.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_nn::*;
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
+/// assert_eq!(GroupNorm::instance(1, vb)?.forward(&x)?.features().round()?.to_vec2::<f32>()?, [[-1.], [1.]]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct GroupNorm {
     groups: usize,
@@ -19,13 +29,15 @@ pub struct GroupNorm {
 
 impl GroupNorm {
     /// `groups` runs of channels, with `weight` and `bias` of shape `[channels]` and an eps of 1e-5, as in PyTorch.
-    pub fn new(channels: usize, groups: usize, vb: VarBuilder) -> Result<Self> {
+    pub fn new(groups: usize, channels: usize, vb: VarBuilder) -> Result<Self> {
         Self::build(&[channels], groups, 1e-5, vb)
     }
 
-    /// One group: a layer norm over each whole sample. For one over each row, use candle's in [`Apply`](crate::Apply).
+    /// One group: a layer norm over each whole sample.
+    ///
+    /// For one over each row, [`apply`](candle_minkowski_sparse_tensor::Features::apply) `candle_nn::ops::layer_norm_slow`.
     pub fn layer(channels: usize, vb: VarBuilder) -> Result<Self> {
-        Self::new(channels, 1, vb)
+        Self::new(1, channels, vb)
     }
 
     /// `MinkowskiInstanceNorm`: a group per channel, `weight` and `bias` of shape `[1, channels]` and an eps of 1e-8.
@@ -36,6 +48,11 @@ impl GroupNorm {
     /// Changes what is added to the variance.
     pub fn eps(self, eps: f64) -> Self {
         Self { eps, ..self }
+    }
+
+    /// Normalises `x`.
+    pub fn forward(&self, x: &SparseTensor) -> Result<SparseTensor> {
+        x.group_norm(self.groups, self.eps, Some((&self.weight, &self.bias)))
     }
 
     fn build(shape: &[usize], groups: usize, eps: f64, vb: VarBuilder) -> Result<Self> {
@@ -54,6 +71,6 @@ impl GroupNorm {
 
 impl SparseModule for GroupNorm {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
-        x.group_norm(self.groups, self.eps, Some((&self.weight, &self.bias)))
+        self.forward(x)
     }
 }

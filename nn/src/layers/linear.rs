@@ -10,6 +10,16 @@ use super::{per_channel, uniform_for};
 use crate::SparseModule;
 
 /// A matrix product on each row, on the convolution's kernels. `weight` is `[out, in]` and `bias` `[out]`.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_nn::*;
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
+/// assert_eq!(Linear::new(1, 5, true, vb)?.forward(&x)?.channels(), 5);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Linear(Filter);
 

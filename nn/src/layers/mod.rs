@@ -10,6 +10,7 @@ pub(crate) mod pool;
 
 use candle_core::{Result, Shape, Tensor};
 use candle_minkowski_kernels::check::wide;
+use candle_nn::init::{FanInOut, NormalOrUniform};
 use candle_nn::{Init, VarBuilder};
 
 /// A tensor with a value per channel. These stay `f32` in a half-precision model.
@@ -21,4 +22,15 @@ pub(crate) fn per_channel(shape: impl Into<Shape>, name: &str, init: Init, vb: &
 pub(crate) fn uniform_for(fan: usize) -> Init {
     let bound = (fan.max(1) as f64).sqrt().recip();
     Init::Uniform { lo: -bound, up: bound }
+}
+
+/// `init` for a tensor with these fans. candle would read them off the shape as `[out, in, ..]`, which no kernel is.
+pub(crate) fn with_fans(init: Init, fan_in: usize, fan_out: usize) -> Init {
+    let Init::Kaiming { dist, fan, non_linearity } = init else { return init };
+    let fan = if matches!(fan, FanInOut::FanIn) { fan_in } else { fan_out };
+    let stdev = non_linearity.gain() / (fan.max(1) as f64).sqrt();
+    match dist {
+        NormalOrUniform::Normal => Init::Randn { mean: 0.0, stdev },
+        NormalOrUniform::Uniform => Init::Uniform { lo: -(3f64.sqrt()) * stdev, up: 3f64.sqrt() * stdev },
+    }
 }

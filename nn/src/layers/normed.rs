@@ -10,6 +10,19 @@ use crate::{Activation, BatchNorm, Conv, Linear, SparseModule};
 /// A [`Conv`], a [`BatchNorm`] and a ReLU as one op: faster and smaller than the three in a row, with the same result.
 ///
 /// For inference the norm and a (leaky) ReLU cost nothing beyond the convolution.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_coordinate_map::Window;
+/// # use candle_minkowski_nn::*;
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
+/// let conv = Conv::new(1, 8, Window::cube([3]), vb.pp("conv"))?;
+/// let layer = ConvNorm::new(conv, BatchNorm::new(8, BatchNormConfig::default(), vb.pp("norm"))?);
+/// assert_eq!(layer.forward_t(&x, true)?.features().dims(), [2, 8]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ConvNorm {
     conv: Conv,

@@ -33,7 +33,7 @@ impl BlockKind {
 /// The shape of a [`ResidualBlock`].
 #[derive(Clone, Copy, Debug)]
 pub struct BlockConfig {
-    pub(super) dimension: usize,
+    dimension: usize,
     pub(super) kind: BlockKind,
     stride: usize,
     dilation: usize,
@@ -87,6 +87,17 @@ impl BlockConfig {
 /// `relu(convolutions(x) + shortcut(x))` as one op, under the names `conv1`, `norm1`, ... and `downsample`.
 ///
 /// The shortcut is a size-1 convolution with a norm where the width or the stride changes, and otherwise `x` itself.
+///
+/// ```
+/// # use candle_core::{DType, Device, Tensor};
+/// # use candle_minkowski_nn::*;
+/// # use candle_minkowski_sparse_tensor::*;
+/// let x = SparseTensor::new(Tensor::new(&[[1f32], [3.]], &Device::Cpu)?, &Tensor::new(&[[0, 4], [0, 5]], &Device::Cpu)?)?;
+/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
+/// let y = ResidualBlock::new(1, 8, BlockConfig::new(1).stride(2), vb)?.forward_t(&x, false)?;
+/// assert_eq!((y.rows(), y.channels()), (1, 8));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ResidualBlock {
     branch: Vec<ConvNorm>,

@@ -5,9 +5,7 @@ use candle_minkowski_sparse_tensor::{Precision, SparseTensor};
 use candle_nn::VarBuilder;
 
 use super::{conv_norm, he_normal};
-use crate::{
-    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Conv, ConvNorm, ResidualBlock, Sequential, SparseModule,
-};
+use crate::{BatchNorm, BlockConfig, BlockKind, Conv, ConvNorm, ResidualBlock, Sequential, SparseModule};
 
 /// The depth and widths of a [`MinkUNet`]: four stages down, then four up.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +25,7 @@ impl MinkUNetConfig {
 
     /// One of MinkowskiEngine's: `14`, `14A` to `14D`, `18`, `18A`, `18B`, `18D`, `34`, `34A` to `34C`, `50` or `101`.
     pub fn named(name: &str) -> Result<Self> {
+        let name = name.strip_prefix("MinkUNet").unwrap_or(name);
         let decoder = match name {
             "14" | "18" | "34" | "34C" | "50" | "101" => [256, 128, 96, 96],
             "14A" | "18A" => [128, 128, 96, 96],
@@ -47,7 +46,7 @@ impl MinkUNetConfig {
             _ => ([2, 3, 4, 23, 2, 2, 2, 2], BlockKind::Bottleneck),
         };
         let [a, b, c, d] = decoder;
-        Ok(Self::new(layers, [32, 64, 128, 256, a, b, c, d]).block(kind))
+        Ok(Self::new(layers, [32, 64, 128, 256, a, b, c, d]).block(BlockConfig::new(3).kind(kind)))
     }
 
     /// The channels and the kernel size of the first convolution.
@@ -55,30 +54,9 @@ impl MinkUNetConfig {
         Self { stem_channels: channels, stem_size: size, ..self }
     }
 
-    /// Basic or bottleneck blocks.
-    pub fn block(self, kind: BlockKind) -> Self {
-        Self { block: self.block.kind(kind), ..self }
-    }
-
-    /// The number of spatial axes.
-    pub fn dimension(mut self, dimension: usize) -> Self {
-        self.block.dimension = dimension;
-        self
-    }
-
-    /// The settings of the norms.
-    pub fn norm(self, norm: BatchNormConfig) -> Self {
-        Self { block: self.block.norm(norm), ..self }
-    }
-
-    /// The blocks of each stage.
-    pub fn layers(&self) -> [usize; 8] {
-        self.layers
-    }
-
-    /// The planes of each stage.
-    pub fn planes(&self) -> [usize; 8] {
-        self.planes
+    /// The blocks: their kind, dimension, norms, and squeeze-and-excitation. The network sets their strides.
+    pub fn block(self, block: BlockConfig) -> Self {
+        Self { block: block.stride(1), ..self }
     }
 }
 

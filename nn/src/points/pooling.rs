@@ -35,6 +35,6 @@ impl VoxelPooling {
 
     /// Pools the `features` of `points` into voxels of `voxel_size`.
     pub fn forward(&self, features: &Tensor, points: &Points, voxel_size: f64) -> Result<PooledPoints> {
-        voxel_pooling(points, features, voxel_size, &self.0)
+        voxel_pooling(features, points, voxel_size, &self.0)
     }
 }

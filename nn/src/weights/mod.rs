@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 /// # let path = folder.path().join("head.safetensors");
 /// let parameters = Parameters::new(0);
 /// Linear::new(3, 8, true, parameters.builder(DType::F32, &Device::Cpu))?;
-/// parameters.weights()?.save(&path)?;
+/// parameters.weights()?.write(&path)?;
 ///
 /// let weights = Weights::read(&path)?;
 /// let layer = weights.build(DType::F32, &Device::Cpu, |vb| Linear::new(3, 8, true, vb))?;
@@ -70,7 +70,7 @@ impl Weights {
     }
 
     /// Writes a safetensors file, all or nothing. `safetensors.torch.load_file` reads it as a state dict.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let write = || {
             let on_host = |(name, tensor)| Ok((name, rows::transfer(tensor, &Device::Cpu)?));

@@ -30,7 +30,7 @@ const FORMAT: i64 = 1;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    #[serde(default = "current_format")]
+    #[serde(default = "first_format")]
     format: i64,
     /// The edge of a voxel.
     pub voxel_size: f64,
@@ -55,8 +55,9 @@ pub struct Config {
     pub segmenting: Segmenting,
 }
 
-fn current_format() -> i64 {
-    FORMAT
+/// A file that does not state its format keeps its meaning when there are newer ones.
+fn first_format() -> i64 {
+    1
 }
 
 fn usual_label_field() -> String {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::records;
+use super::{axis_names, records};
 use crate::{PointCloud, Result};
 
 pub fn write(output: &mut impl Write, cloud: &PointCloud) -> Result<()> {
@@ -11,7 +11,7 @@ pub fn write(output: &mut impl Write, cloud: &PointCloud) -> Result<()> {
     let words = &cloud.source.words;
     let mut writer = csv::Writer::from_writer(output);
     let names = fields.iter().map(|field| field.name()).chain(words.iter().map(|(name, _)| name.as_str()));
-    let header = ["x", "y", "z"].into_iter().chain(names).map(|name| as_text(name).into_owned());
+    let header = axis_names(cloud.units()).into_iter().chain(names.map(|name| as_text(name).into_owned()));
     writer.write_record(header).map_err(std::io::Error::from)?;
     for (point, position) in cloud.positions().iter().enumerate() {
         let numbers = fields.iter().map(|field| field.scalar.spell(field.bytes_of(point)));

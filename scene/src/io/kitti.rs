@@ -43,7 +43,7 @@ fn read_labels(path: &Path, cloud: &mut PointCloud) -> Result<()> {
 }
 
 pub fn write_labels(output: &mut impl Write, cloud: &PointCloud) -> Result<()> {
-    for label in cloud.require("label", "a .label file")?.values() {
+    for label in cloud.require("classification", "a .label file")?.values() {
         ensure!(Scalar::U16.holds(label), "a .label file cannot hold the label {label}");
         output.write_all(&(label as u32).to_le_bytes())?;
     }

@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use atomic::{PARTIAL_SUFFIX, check_destination, write_atomically};
 pub(crate) use lines::read_text;
-pub(crate) use text::units_in_names;
+pub(crate) use text::{axis_names, units_in_names};
 
 use crate::error::{InFile, bail, ensure};
 use crate::{PointCloud, Result};
@@ -158,11 +158,17 @@ fn find_in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Whether writing `output` would destroy `input`, or the `.label` file that belongs to it.
+/// Whether writing `output` would destroy `input`, or destroy or hide the `.label` file that belongs to it.
+#[doc(hidden)]
 pub fn would_overwrite(output: &Path, input: &Path) -> bool {
-    let is_output = |path: &Path| same_file::is_same_file(path, output).unwrap_or(false);
+    let same = |a: &Path, b: &Path| a.exists() && same_file::is_same_file(a, b).unwrap_or(false);
     let labels = (Format::of(input) == Some(Format::Bin)).then(|| kitti::label_file(input)).flatten();
-    output.is_file() && (is_output(input) || labels.is_some_and(|labels| is_output(&labels)))
+    let beside = || {
+        let [ours, theirs] = [output, input].map(|file| file.with_file_name("."));
+        output.file_name() == input.with_extension("label").file_name() && same(&ours, &theirs)
+    };
+    let is_output = |path: &Path| output.is_file() && same(output, path);
+    is_output(input) || labels.is_some_and(|labels| is_output(&labels) || beside())
 }
 
 /// An open file and its length, against which the claims of its header are checked.

@@ -20,6 +20,18 @@ const LETTER_WIDTH: usize = get_raster_width(FontWeight::Regular, RasterHeight::
 const LINE_HEIGHT: usize = 26;
 
 /// An RGB image. Drawing needs no fonts or graphics libraries on the machine.
+///
+/// ```
+/// # use candle_core::{DType, Device};
+/// # use candle_minkowski_scene::*;
+/// # let mut config = synthetic::config();
+/// # config.training.steps = 1;
+/// let town = synthetic::town(1, 2);
+/// # let model = Trainer::new(config).train_on([&town]).run(|_| std::ops::ControlFlow::Continue(()))?;
+/// let prediction = Segmenter::new(&model, DType::F32, &Device::Cpu)?.segment(&town)?;
+/// Picture::of_errors(&town, &prediction)?.write(tempfile::tempdir()?.path().join("errors.png"))?;
+/// # Ok::<(), candle_minkowski_scene::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Picture {
     width: usize,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Segmenter;
 use crate::error::{InFile, ensure};
+use crate::field::plain_name;
 use crate::io::{self, Format, las};
 use crate::{Config, Field, PointCloud, Prediction, Result, Units};
 
@@ -73,7 +74,10 @@ impl Segmenter {
 
     fn check_output(&self, input: &Path, output: &Path, options: &FileOptions) -> Result<Format> {
         let format = Format::of_output(output)?;
-        ensure!(!io::would_overwrite(output, input), "the output would overwrite the input: choose another name");
+        ensure!(
+            !io::would_overwrite(output, input),
+            "the output would overwrite the input or its labels: choose another name"
+        );
         ensure!(!(options.confidence && format == Format::Label), "a .label file cannot hold confidence");
         if format.is_las() {
             let from_las = Format::of(input).is_some_and(Format::is_las);
@@ -89,12 +93,14 @@ impl Segmenter {
 
     /// The prediction under the name, and if possible in the type, of the labels that it replaces.
     fn label_field(&self, cloud: &PointCloud, prediction: &Prediction, format: Format) -> Field {
+        // `segment` is read as the labels if there are no others, but may as well number objects, so it is kept.
+        let replaced = |name| cloud.field(name).filter(|old| old.name() == name || plain_name(old.name()) != "segment");
         let name = match self.config().label_field.as_str() {
             _ if format.is_las() || format == Format::Label => "classification",
-            "classification" if cloud.field("classification").is_none() => "label",
+            "classification" if replaced("classification").is_none() => "label",
             name => name,
         };
-        match cloud.field(name) {
+        match replaced(name) {
             Some(old) => {
                 let new = prediction.to_field(old.name());
                 new.narrowed(&[old.scalar()]).unwrap_or(new)

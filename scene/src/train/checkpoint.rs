@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use candle_core::DType;
 use candle_minkowski::nn::Weights;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub struct Position {
 
 pub struct Checkpoint {
     pub config: Config,
+    /// The type of the activations.
+    pub dtype: DType,
     /// The fingerprint of the training data.
     pub data: u64,
     pub position: Position,
@@ -32,6 +35,7 @@ pub struct Checkpoint {
 #[derive(Serialize, Deserialize)]
 struct CheckpointFile {
     config: String,
+    dtype: String,
     data: u64,
     position: Position,
 }
@@ -46,17 +50,15 @@ impl Checkpoint {
         for (prefix, part) in [(WEIGHTS, &self.weights), (OPTIMIZER, &self.optimizer)] {
             tensors.extend(part.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
         }
-        archive::write(
-            path,
-            &CheckpointFile { config: self.config.to_toml()?, data: self.data, position: self.position },
-            &tensors,
-        )
+        let (config, dtype) = (self.config.to_toml()?, self.dtype.as_str().into());
+        archive::write(path, &CheckpointFile { config, dtype, data: self.data, position: self.position }, &tensors)
     }
 
     /// Reads the checkpoint of a run, and fails unless that run had these settings.
-    pub fn read(path: &Path, config: &Config) -> Result<Self> {
+    pub fn read(path: &Path, config: &Config, dtype: DType) -> Result<Self> {
         let read = || {
-            let (CheckpointFile { config: saved, data, position }, tensors) = archive::read(path)?;
+            let (CheckpointFile { config: saved, dtype: used, data, position }, tensors) = archive::read(path)?;
+            ensure!(used == dtype.as_str(), "this run was started in {used:.8}: resume it with the same precision");
             let mut saved = Config::from_toml(&saved)?;
             // These do not change the weights.
             saved.training.checkpoint_every = config.training.checkpoint_every;
@@ -72,7 +74,7 @@ impl Checkpoint {
                     .filter_map(|(name, t)| Some((name.strip_prefix(prefix)?.to_owned(), t.clone())))
                     .collect()
             };
-            Ok(Self { config: saved, data, position, weights: part(WEIGHTS), optimizer: part(OPTIMIZER) })
+            Ok(Self { config: saved, dtype, data, position, weights: part(WEIGHTS), optimizer: part(OPTIMIZER) })
         };
         read().in_file(path)
     }

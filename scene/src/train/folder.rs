@@ -50,10 +50,7 @@ impl RunFolder {
             let mut folder = Self { path: path.to_owned(), log, loss: Vec::new(), miou: Vec::new() };
             folder.rewind_log(steps)?;
             folder.remove_partial_files()?;
-            // One that is there already may be the user's own, with comments.
-            if !folder.file(CONFIG).exists() {
-                write_atomically(&folder.file(CONFIG), |file| Ok(file.write_all(config.to_toml()?.as_bytes())?))?;
-            }
+            folder.record_config(config)?;
             Ok(folder)
         };
         open().in_file(path)
@@ -89,6 +86,18 @@ impl RunFolder {
 
     pub fn draw_confusion(&self, confusion: &Confusion, config: &Config) -> Result<()> {
         Picture::of_confusion(confusion, config).write(self.file("confusion.png"))
+    }
+
+    /// A file that is there already may be the user's own, with comments: it stays if it is right, and is otherwise kept
+    /// under a number.
+    fn record_config(&self, config: &Config) -> Result<()> {
+        let path = self.file(CONFIG);
+        if Config::read(&path).is_ok_and(|recorded| recorded == *config) {
+            return Ok(());
+        }
+        let numbered = (1..).map(|number| self.file(&format!("config.{number}.toml"))).find(|path| !path.exists());
+        numbered.filter(|_| path.exists()).map(|numbered| std::fs::copy(&path, numbered)).transpose()?;
+        write_atomically(&path, |file| Ok(file.write_all(config.to_toml()?.as_bytes())?))
     }
 
     fn remember(&mut self, step: &Step) {

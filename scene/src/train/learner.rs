@@ -128,12 +128,20 @@ impl<'a> Learner<'a> {
 
     pub fn checkpoint(&self, position: Position, data: u64) -> Result<Checkpoint> {
         let (weights, optimizer) = (self.finite_weights(position.step)?, on_cpu(&self.optimizer.state()?)?);
-        Ok(Checkpoint { config: self.trainer.config.clone(), data, position, weights, optimizer })
+        Ok(Checkpoint {
+            config: self.trainer.config.clone(),
+            dtype: self.trainer.dtype,
+            data,
+            position,
+            weights,
+            optimizer,
+        })
     }
 
     pub fn restore(&mut self, checkpoint: &Checkpoint, data: u64) -> Result<()> {
         ensure!(checkpoint.data == data, "this run was started on other training data: resume it with the same files");
         self.parameters.load(&checkpoint.weights)?;
+        self.network.seek(checkpoint.position.step as u64);
         Ok(self.optimizer.load_state(&checkpoint.optimizer)?)
     }
 

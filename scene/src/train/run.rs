@@ -32,7 +32,7 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     ensure!(!trainer.resume || trainer.folder.is_some(), "only a run with a folder can be resumed");
     trainer.folder.iter().try_for_each(|folder| RunFolder::check(folder, trainer.resume))?;
     let saved = trainer.folder.as_ref().map(|folder| folder.join(CHECKPOINT)).filter(|path| path.exists());
-    let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config)).transpose()?;
+    let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config, trainer.dtype)).transpose()?;
 
     let mut learner = Learner::new(trainer)?;
     let dataset = load(trainer, progress)?;

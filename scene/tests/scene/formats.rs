@@ -65,7 +65,8 @@ fn a_sweep_finds_its_labels_in_the_semantic_kitti_layout() -> Result<()> {
     }
     let cloud = io::read(&sweep)?;
     assert_eq!((values(&cloud, "label"), values(&cloud, "instance")), (vec![40.0], vec![7.0]));
-    assert!(io::would_overwrite(&labels, &sweep));
+    assert!(io::would_overwrite(&labels, &sweep) && io::would_overwrite(&sweep.with_extension("label"), &sweep));
+    assert!(!io::would_overwrite(&folder.path().join("0.label"), &sweep));
     std::fs::write(&labels, [0; 8])?;
     assert_fails(io::read(&sweep), "0.label: 8 bytes are not 4 for each");
     Ok(())

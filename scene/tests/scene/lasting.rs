@@ -72,5 +72,11 @@ fn damaged_models_and_checkpoints_are_refused() -> Result<()> {
     bytes[last] ^= 1;
     std::fs::write(folder.path().join("flipped"), bytes)?;
     assert_fails(Model::read(folder.path().join("flipped")), "checksum");
+
+    let mut bytes = std::fs::read(fixture("model.safetensors"))?;
+    let at = bytes.windows(3).position(|window| window == b"F32").unwrap();
+    bytes[at] = b'I';
+    std::fs::write(folder.path().join("retyped"), bytes)?;
+    assert_fails(Model::read(folder.path().join("retyped")), "checksum");
     Ok(())
 }

@@ -96,6 +96,20 @@ fn outputs_get_labels_and_confidence_and_never_replace_their_input() -> Result<(
 }
 
 #[test]
+fn other_columns_are_not_taken_for_the_prediction() -> Result<()> {
+    let (folder, segmenter) = (tempfile::tempdir()?, tiny()?);
+    let [input, table, labels] = ["in.csv", "out.csv", "out.label"].map(|name| folder.path().join(name));
+    std::fs::write(&input, "x,y,z,segment\n500,0,0,1000\n")?;
+    let codes: Vec<_> = segment_file(&segmenter, &input, &table, &FileOptions::default())?.codes().collect();
+    assert_eq!(std::fs::read_to_string(&table)?, format!("x,y,z,segment,label\n500,0,0,1000,{}\n", codes[0]));
+
+    std::fs::write(&input, "x,y,z,label,classification\n500,0,0,77,78\n")?;
+    segment_file(&segmenter, &input, &labels, &FileOptions::default())?;
+    assert_eq!(std::fs::read(&labels)?, u32::from(codes[0]).to_le_bytes());
+    Ok(())
+}
+
+#[test]
 fn real_las_files_change_only_in_their_classes() -> Result<()> {
     let Some(formats) = shared("formats") else { return Ok(()) };
     let (folder, segmenter, mut options) = (tempfile::tempdir()?, tiny()?, FileOptions::default());

@@ -47,6 +47,13 @@ fn doubtful_files_are_refused_with_the_cause() {
 fn headers_can_state_units() -> Result<()> {
     assert_eq!(read_bytes("a.txt", "X (ft) Y (ft) Z (ft)\n1 2 3")?.units(), Units::FEET);
     assert_eq!(read_bytes("a.csv", "Latitude,Longitude,Altitude\n1,2,3")?.units(), Units::Degrees);
+
+    let (folder, mut cloud) = (tempfile::tempdir()?, read_bytes("a.xyz", "1 2 3")?);
+    for units in [Units::US_SURVEY_FEET, Units::Length { horizontal: 1.0, vertical: 0.3048 }] {
+        cloud.set_units(units);
+        io::write(folder.path().join("b.csv"), &cloud)?;
+        assert_eq!(io::read(folder.path().join("b.csv"))?.units(), units);
+    }
     Ok(())
 }
 

@@ -3,8 +3,10 @@
 use std::ops::ControlFlow;
 
 use candle_core::{DType, Device};
+use candle_minkowski::nn::{Dropout, Linear, Sequential};
 use candle_minkowski_scene::config::{Class, Feature, Optimizer};
 use candle_minkowski_scene::{Config, Error, Event, Model, Preset, Result, Segmenter, Trainer, limits, synthetic};
+use candle_nn::VarBuilder;
 
 use crate::support::{assert_fails, flat_weights, quietly, tiny_config};
 
@@ -47,6 +49,32 @@ fn a_run_is_not_resumed_with_other_settings_or_data() -> Result<()> {
     run(1, &towns[0])?;
     assert_fails(run(2, &towns[0]), "another `training.steps`");
     assert_fails(run(1, &towns[1]), "other training data");
+    let mixed = Trainer::new(tiny_config(1)).train_on([&towns[0]]).dtype(DType::BF16);
+    assert_fails(mixed.folder(folder.path()).resume(true).run(quietly), "started in f32");
+    Ok(())
+}
+
+#[test]
+fn dropout_resumes_to_the_same_bits() -> Result<()> {
+    let (folder, town) = (tempfile::tempdir()?, synthetic::town(1, 2));
+    let network = |config: &Config, vb: VarBuilder| {
+        let classifier = Linear::new(config.input_channels(), config.classes.len(), true, vb)?;
+        Ok(Sequential::new().then(Dropout::new(0.5, 1)).then(classifier))
+    };
+    let trainer = || Trainer::new(tiny_config(4)).train_on([&town]).network(network);
+    assert!(matches!(trainer().folder(folder.path()).run(stop_after(2)), Err(Error::Interrupted)));
+    let resumed = trainer().folder(folder.path()).resume(true).run(quietly)?;
+    assert_eq!(flat_weights(&resumed), flat_weights(&trainer().run(quietly)?));
+    Ok(())
+}
+
+#[test]
+fn a_run_records_its_own_config_and_keeps_another() -> Result<()> {
+    let (folder, town) = (tempfile::tempdir()?, synthetic::town(1, 2));
+    std::fs::write(folder.path().join("config.toml"), "# mine")?;
+    Trainer::new(tiny_config(1)).train_on([&town]).folder(folder.path()).run(quietly)?;
+    assert_eq!(Config::read(folder.path().join("config.toml"))?, tiny_config(1));
+    assert_eq!(std::fs::read_to_string(folder.path().join("config.1.toml"))?, "# mine");
     Ok(())
 }
 

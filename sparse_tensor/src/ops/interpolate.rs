@@ -3,6 +3,7 @@
 use candle_core::{Result, Tensor};
 use candle_minkowski_coordinate_map::row_map::RowMap;
 use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::points::values;
 use candle_minkowski_kernels::{check, coordinates};
 
 use super::rows;
@@ -22,9 +23,10 @@ pub enum MissingCorners {
 impl SparseTensor {
     /// The features at `f32` or `f64 [n, 1 + dimension]` positions, batch index first, as `[n, channels]`.
     ///
-    /// A voxel's value sits on its coordinate. Positions get no gradient.
+    /// A voxel's value sits on its coordinate. Positions must not ask for a gradient.
     pub fn interpolate(&self, positions: &Tensor, missing: MissingCorners) -> Result<Tensor> {
         check::device("interpolate", "the positions", positions, self.device())?;
+        values::constant("interpolate", "the positions", positions)?;
         let map = self.map()?;
         let (corners, weights) = coordinates::corners("interpolate", positions, map.set().stride())?;
         let table = map.set().find(&corners)?.reshape((positions.dim(0)?, 1 << self.dimension()))?;

@@ -18,10 +18,10 @@ const OP: &str = "trilinear_devoxelize";
 /// # use candle_minkowski_sparse_tensor::points::trilinear_devoxelize;
 /// let grid = Tensor::arange(0f32, 8., &Device::Cpu)?.reshape((1, 1, 2, 2, 2))?;
 /// let coordinates = Tensor::new(&[[[0.5f32], [0.], [1.]]], &Device::Cpu)?;
-/// assert_eq!(trilinear_devoxelize(&coordinates, &grid)?.to_vec3::<f32>()?, [[[3.]]]);
+/// assert_eq!(trilinear_devoxelize(&grid, &coordinates)?.to_vec3::<f32>()?, [[[3.]]]);
 /// # Ok::<(), candle_core::Error>(())
 /// ```
-pub fn trilinear_devoxelize(coordinates: &Tensor, features: &Tensor) -> Result<Tensor> {
+pub fn trilinear_devoxelize(features: &Tensor, coordinates: &Tensor) -> Result<Tensor> {
     let (items, side) = match *features.dims() {
         [items, _, x, y, z] if x == y && y == z => (items, x),
         ref dims => bail!("{OP}: the shape of the features must be [batch, channels, R, R, R], not {dims:?}"),

@@ -6,7 +6,10 @@ use candle_minkowski_coordinate_map::row_map::Assignment;
 use candle_minkowski_kernels::elementwise::Operator;
 
 use crate::Features;
-use crate::features::{check_features, sealed::Sealed};
+use crate::features::{
+    check_features,
+    sealed::{Fitting, Sealed},
+};
 use crate::ops::rows::combine;
 
 /// Features whose positions are kept elsewhere.
@@ -25,19 +28,19 @@ impl PlainRows {
 
     /// The sum, row by row.
     pub fn plus(&self, other: &Self) -> Result<Self> {
-        Ok(self.replace(combine(&self.features, Operator::Add, &other.features, None)?))
+        Ok(self.replace(Fitting(combine(&self.features, Operator::Add, &other.features, None)?)))
     }
 
     /// Adds a vector to every row.
     pub fn plus_bias(&self, bias: &Tensor) -> Result<Self> {
         let only_row = Assignment::new(Tensor::zeros(self.rows(), DType::U32, self.features.device())?, 1);
         let bias = bias.unsqueeze(0)?.to_dtype(self.features.dtype())?;
-        Ok(self.replace(combine(&self.features, Operator::Add, &bias, Some(&only_row))?))
+        Ok(self.replace(Fitting(combine(&self.features, Operator::Add, &bias, Some(&only_row))?)))
     }
 }
 
 impl Sealed for PlainRows {
-    fn replace(&self, features: Tensor) -> Self {
+    fn replace(&self, Fitting(features): Fitting) -> Self {
         Self { features, manager: self.manager.clone() }
     }
 }

@@ -91,14 +91,14 @@ impl PooledPoints {
 /// # use candle_minkowski_sparse_tensor::points::*;
 /// let points = Points::new(&Tensor::new(&[[0.25f32, 0., 0.], [-3., 0., 0.], [0.75, 0., 0.]], &Device::Cpu)?)?;
 /// let features = Tensor::new(&[[-3f32], [7.], [-1.]], &Device::Cpu)?;
-/// let pooled = voxel_pooling(&points, &features, 1.0, &VoxelPoolingConfig::default().feature_fn(FeatureMode::Max))?;
+/// let pooled = voxel_pooling(&features, &points, 1.0, &VoxelPoolingConfig::default().feature_fn(FeatureMode::Max))?;
 /// assert_eq!(pooled.points.positions().to_vec2::<f32>()?, [[-3., 0., 0.], [0.5, 0., 0.]]);
 /// assert_eq!(pooled.features.to_vec2::<f32>()?, [[7.], [-1.]]);
 /// # Ok::<(), candle_core::Error>(())
 /// ```
 pub fn voxel_pooling(
-    points: &Points,
     features: &Tensor,
+    points: &Points,
     voxel_size: f64,
     config: &VoxelPoolingConfig,
 ) -> Result<PooledPoints> {

@@ -43,7 +43,7 @@ pub(super) const CHECKS: &[Check] = &[
     plain("voxel_pooling max", |t| pooling(t, PositionMode::Center, FeatureMode::Max)),
     plain("trilinear_devoxelize", |t| {
         let coordinates = t.constant(&[2, 3, t.voxels], DType::F32)?.affine(2.0, 2.0)?;
-        trilinear_devoxelize(&coordinates, &t.variable(&[2, 5, 5, 5, 5], t.dtype)?)
+        trilinear_devoxelize(&t.variable(&[2, 5, 5, 5, 5], t.dtype)?, &coordinates)
     }),
     plain("continuous_conv", |t| continuous(t, false, FilterSampling::default().align_corners(true))),
     plain("continuous_conv_transpose", |t| {
@@ -81,7 +81,7 @@ fn search(t: &mut Trial, op: fn(&mut Trial, &Points, &SearchConfig) -> Result<Ne
 
 fn pooling(t: &mut Trial, position: PositionMode, feature: FeatureMode) -> Result<Tensor> {
     let config = VoxelPoolingConfig::default().position_fn(position).feature_fn(feature);
-    let pooled = voxel_pooling(&points(t)?, &t.variable(&[t.voxels, 33], t.dtype)?, RADIUS, &config)?;
+    let pooled = voxel_pooling(&t.variable(&[t.voxels, 33], t.dtype)?, &points(t)?, RADIUS, &config)?;
     t.extras.push(values(pooled.points.positions())?);
     Ok(pooled.features)
 }

@@ -140,15 +140,33 @@ pub fn name_columns(mut columns: Vec<Field>, pts: bool) -> Vec<Field> {
     columns
 }
 
+/// The metres in each unit that the name of an axis may state, and its spellings.
+const UNITS: [(f64, &[&str]); 5] = [
+    (1.0, &["m", "metres", "meters"]),
+    (0.01, &["cm"]),
+    (0.001, &["mm"]),
+    (crate::units::FOOT, &["ft", "feet"]),
+    (crate::units::US_SURVEY_FOOT, &["usft", "ftus"]),
+];
+
+/// Names for the axes that state `units`, unless those are metres or have no spelling.
+pub fn axis_names(units: Units) -> [String; 3] {
+    let spell = |metres: f64| UNITS.iter().find(|unit| (unit.0 - metres).abs() < 1e-9).map(|unit| unit.1[0]);
+    let stated = match units {
+        Units::Length { horizontal, vertical } if units != Units::METRES => spell(horizontal).zip(spell(vertical)),
+        _ => None,
+    };
+    match stated {
+        Some((across, up)) => [format!("x ({across})"), format!("y ({across})"), format!("z ({up})")],
+        None => ["x", "y", "z"].map(String::from),
+    }
+}
+
 /// The units that the names of the axes give away, as `longitude` and `X (ft)` do.
 pub fn units_in_names(x: &str, z: &str) -> Units {
-    let length = |name: &str| match plain_name(name.split_once(['(', '['])?.1).as_str() {
-        "m" | "metres" | "meters" => Some(1.0),
-        "cm" => Some(0.01),
-        "mm" => Some(0.001),
-        "ft" | "feet" => Some(crate::units::FOOT),
-        "usft" | "ftus" => Some(crate::units::US_SURVEY_FOOT),
-        _ => None,
+    let length = |name: &str| {
+        let stated = plain_name(name.split_once(['(', '['])?.1);
+        UNITS.iter().find(|unit| unit.1.contains(&stated.as_str())).map(|unit| unit.0)
     };
     match (length(x), length(z)) {
         _ if plain_name(x).starts_with("lon") || x.contains("deg") => Units::Degrees,
