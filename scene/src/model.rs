@@ -48,8 +48,9 @@ impl Model {
         Ok(Self { config, weights })
     }
 
-    /// The [aerial preset](crate::Preset::Aerial), trained on eleven small tiles of IGN's LiDAR HD of France
+    /// The [aerial preset](crate::Preset::Aerial), trained for longer on eleven small tiles of IGN's LiDAR HD of France
     /// (Licence Ouverte, Etalab 2.0). That is under five hectares, so check its results on other land and sensors.
+    /// It averages two turned views.
     pub fn built_in() -> Result<Self> {
         Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use candle_core::{DType, Device};
 use candle_minkowski_scene::{
-    Confusion, FileOptions, Model, Picture, PointCloud, Prediction, Result, Segmenter, Units, io, limits, synthetic,
+    Config, Confusion, FileOptions, Model, Picture, PointCloud, Prediction, Preset, Result, Segmenter, Units, io,
+    limits, synthetic,
 };
 
 use crate::support::{assert_fails, fixture, sample_cloud, shared, values};
@@ -140,6 +141,13 @@ fn real_las_files_change_only_in_their_classes() -> Result<()> {
 }
 
 #[test]
+fn the_built_in_model_has_the_settings_of_its_recipe() -> Result<()> {
+    let recipe = Config::preset(Preset::Aerial).merged_with(include_str!("../../models/aerial.toml"))?;
+    assert_eq!(Model::built_in()?.config(), &recipe);
+    Ok(())
+}
+
+#[test]
 fn the_built_in_model_scores_what_the_manual_says() -> Result<()> {
     let Some(folder) = shared("segmentation/aerial/val") else { return Ok(()) };
     let segmenter = Segmenter::new(&Model::built_in()?, DType::F32, &Device::Cpu)?;
@@ -149,7 +157,7 @@ fn the_built_in_model_scores_what_the_manual_says() -> Result<()> {
         confusion.add(&cloud, &segmenter.segment(&cloud)?)?;
     }
     assert_eq!(confusion.points(), 290_085);
-    assert!(confusion.miou().is_some_and(|miou| (miou - 68.2).abs() < 0.1), "{:?}", confusion.miou());
+    assert!(confusion.miou().is_some_and(|miou| (miou - 70.6).abs() < 0.1), "{:?}", confusion.miou());
     Ok(())
 }
 
