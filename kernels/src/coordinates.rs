@@ -21,7 +21,7 @@ pub struct CoordinateSet {
 }
 
 pub(crate) enum Table {
-    Cpu(cpu::coordinates::Table),
+    Cpu(Box<cpu::coordinates::Table>),
     #[cfg(feature = "cuda")]
     Cuda(Tensor),
 }

@@ -35,7 +35,10 @@ pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Bu
     let merged = Merged { first: vector(first)?, inverse: vector(inverse)? };
     let distinct = merged.first.elem_count() == merged.inverse.elem_count();
     let coordinates = if distinct { given.clone() } else { crate::rows::gather(given, &merged.first)? };
-    Ok(Ok((CoordinateSet { coordinates, stride: stride.to_vec(), table: coordinates::Table::Cpu(table) }, merged)))
+    Ok(Ok((
+        CoordinateSet { coordinates, stride: stride.to_vec(), table: coordinates::Table::Cpu(table.into()) },
+        merged,
+    )))
 }
 
 impl Table {
