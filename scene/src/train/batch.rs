@@ -46,14 +46,21 @@ impl Crop {
 impl Batch {
     /// One member's share of the crops of a step, which are numbered from `first`.
     ///
-    /// Members wait for each other at every norm, so the crops are dealt back and forth in order of cost.
+    /// Members wait for each other at every norm, so in each round the costliest crop goes to the least loaded.
     pub fn draw(dataset: &Dataset, config: &Config, first: u64, rank: usize, members: usize) -> Result<Self> {
         let numbers = first..first + (config.training.batch * members) as u64;
         let mut crops: Vec<Crop> = numbers.map(|number| Crop::choose(dataset, config, number)).collect();
         crops.sort_by(|a, b| b.cost.total_cmp(&a.cost));
         let mut batch = Self { input: Input::new(config), classes: Vec::new() };
-        for (round, hand) in crops.chunks_mut(members).enumerate() {
-            batch.add(dataset, config, &mut hand[if round % 2 == 0 { rank } else { members - 1 - rank }])?;
+        let mut loads: Vec<(usize, f64)> = (0..members).map(|member| (member, 0.0)).collect();
+        for round in crops.chunks_mut(members) {
+            loads.sort_by(|a, b| a.1.total_cmp(&b.1));
+            for ((member, load), crop) in loads.iter_mut().zip(round) {
+                *load += crop.cost;
+                if *member == rank {
+                    batch.add(dataset, config, crop)?;
+                }
+            }
         }
         Ok(batch)
     }
