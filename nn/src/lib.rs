@@ -11,6 +11,8 @@ mod parameters;
 mod schedule;
 mod weights;
 
+#[doc(hidden)]
+pub mod atomic;
 pub mod points;
 pub mod spconv;
 

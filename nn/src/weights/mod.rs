@@ -75,13 +75,7 @@ impl Weights {
         let write = || {
             let on_host = |(name, tensor)| Ok((name, rows::transfer(tensor, &Device::Cpu)?));
             let tensors = self.0.iter().map(on_host).collect::<Result<Vec<_>>>()?;
-            let mut builder = tempfile::Builder::new();
-            #[cfg(unix)]
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-            let mut file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-            file.write_all(&safetensors::serialize(tensors, None)?)?;
-            file.as_file().sync_all()?;
-            file.persist(path).map(drop).map_err(|failure| Error::from(failure.error))
+            crate::atomic::write(path, |file| Ok(file.write_all(&safetensors::serialize(tensors, None)?)?))
         };
         write().map_err(|error: Error| Error::msg(format!("{}: {error}", path.display())))
     }

@@ -1,61 +1,20 @@
-//! Files that appear whole or not at all.
+//! The library's whole-or-nothing write, with errors that name the file.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::BufWriter;
 use std::path::Path;
 
-use tempfile::NamedTempFile;
+use candle_minkowski::nn::atomic;
+pub use candle_minkowski::nn::atomic::PARTIAL_SUFFIX;
 
 use crate::Result;
-use crate::error::{InFile, ensure};
+use crate::error::InFile;
 
-/// How the names of unfinished files end.
-pub const PARTIAL_SUFFIX: &str = ".partial";
-
-/// Fills a hidden file beside `path`, and renames it once it is safely on disk.
 pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
-    let write = || -> Result<()> {
-        let partial = partial_file(path)?;
-        let mut output = BufWriter::with_capacity(1 << 16, partial.as_file());
-        fill(&mut output)?;
-        output.flush()?;
-        drop(output);
-        partial.as_file().sync_all()?;
-        partial.persist(path).map_err(|failure| failure.error)?;
-        Ok(())
-    };
-    write().in_file(path)
+    atomic::write(path, fill).in_file(path)
 }
 
 /// Fails now if `path` could not be written later.
 pub fn check_destination(path: &Path) -> Result<()> {
-    partial_file(path).map(drop).in_file(path)
-}
-
-fn partial_file(path: &Path) -> Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    ensure!(folder.is_dir(), "the folder {} does not exist", folder.display());
-    ensure!(!path.exists() || path.is_file(), "this exists and is not a file");
-    // Created by hand so that it gets the permissions of an ordinary file, not those of a secret.
-    Ok(tempfile::Builder::new().prefix(".").suffix(PARTIAL_SUFFIX).make_in(folder, |path| File::create_new(path))?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_disk_leaves_the_earlier_file_and_nothing_else() -> Result<()> {
-        let folder = tempfile::tempdir()?;
-        let path = folder.path().join("result");
-        std::fs::write(&path, "earlier")?;
-        let error = write_atomically(&path, |output| {
-            output.write_all(&[0; 100_000])?;
-            Err(std::io::Error::from(std::io::ErrorKind::StorageFull).into())
-        });
-        assert!(error.unwrap_err().to_string().contains("result: no storage space"));
-        assert_eq!(std::fs::read_to_string(&path)?, "earlier");
-        assert_eq!(folder.path().read_dir()?.count(), 1);
-        Ok(())
-    }
+    atomic::check(path).in_file(path)
 }
