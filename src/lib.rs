@@ -8,14 +8,14 @@ pub mod points;
 
 pub use candle_core;
 pub use candle_minkowski_coordinate_map::{
-    AllReduce, AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Profile,
-    ProfileEntry, Target, Window,
+    AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Target, Window,
 };
 pub use candle_minkowski_kernels::{conv::cpu_instruction_set, storage::keep_freed_memory};
 pub use candle_minkowski_nn as nn;
 pub use candle_minkowski_sparse_tensor::{
-    Broadcast, Features, Filter, FromDenseConfig, MissingCorners, Pooling, Precision, Quantized, Reduction, Sample,
-    SparseTensor, TensorField, ToDenseConfig, collate, sparse_quantize,
+    AllReduce, Broadcast, Features, Filter, FromDenseConfig, MissingCorners, Mode, Pooling, Precision, Profile,
+    ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField, ToDenseConfig, collate,
+    sparse_quantize,
 };
 pub use candle_nn;
 

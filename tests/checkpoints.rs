@@ -5,7 +5,6 @@
 mod common;
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Result, Tensor};
@@ -17,18 +16,10 @@ use common::{assert_close, values};
 
 type Reference = HashMap<String, Tensor>;
 
-fn open(checkpoint: &str, reference: &str) -> Result<Option<(Weights, Reference)>> {
+fn open(checkpoint: &str, reference: &str) -> Result<(Weights, Reference)> {
     let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
     let folder = std::env::var_os("MINKOWSKI_SHARED").map_or(beside, PathBuf::from).join("data/checkpoints");
-    if !folder.is_dir() {
-        // Not `eprintln!`, which the test harness would hide.
-        writeln!(std::io::stderr(), "skipped a test: there is no {}", folder.display())?;
-        return Ok(None);
-    }
-    Ok(Some((
-        Weights::read(folder.join(checkpoint))?,
-        candle_core::safetensors::load(folder.join(reference), &Device::Cpu)?,
-    )))
+    Ok((Weights::read(folder.join(checkpoint))?, candle_core::safetensors::load(folder.join(reference), &Device::Cpu)?))
 }
 
 /// Both networks give every convolution a bias.
@@ -52,10 +43,9 @@ fn inception(x: &SparseTensor, inner: usize, vb: VarBuilder) -> Result<SparseTen
 }
 
 #[test]
-fn linr_pcgc() -> Result<()> {
-    let Some((mut weights, reference)) = open("linr_pcgc_loot.pth", "linr_pcgc.reference.safetensors")? else {
-        return Ok(());
-    };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn linr_pcgc_on_real_data() -> Result<()> {
+    let (mut weights, reference) = open("linr_pcgc_loot.pth", "linr_pcgc.reference.safetensors")?;
     weights.retain(|name| !name.starts_with("scale_mlp.") || name.starts_with("scale_mlp.0."));
     let stack = |x: &SparseTensor, vb: VarBuilder| {
         conv(&inception(&conv(x, 3, 8, vb.pp(0))?.relu()?, 4, vb.pp("2.layers.0"))?, 3, 8, vb.pp(3))
@@ -126,10 +116,9 @@ fn attention_pair(x: &SparseTensor, vb: VarBuilder) -> Result<SparseTensor> {
 }
 
 #[test]
-fn pcgformer() -> Result<()> {
-    let Some((mut weights, reference)) = open("pcgformer_r03.pth", "pcgformer.reference.safetensors")? else {
-        return Ok(());
-    };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn pcgformer_on_real_data() -> Result<()> {
+    let (mut weights, reference) = open("pcgformer_r03.pth", "pcgformer.reference.safetensors")?;
     weights.retain(|name| !name.starts_with("entropy_bottleneck."));
     let rows_of = |x: &SparseTensor, stage: &str| {
         let rows = x.manager().find(x.key(), &reference[&format!("{stage}.coords")])?;

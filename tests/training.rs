@@ -2,8 +2,6 @@
 
 mod common;
 
-use std::path::Path;
-
 use candle_core::{DType, Device, Result, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy, soft_iou};
 use candle_minkowski::nn::*;
@@ -11,7 +9,6 @@ use candle_minkowski::prelude::*;
 use candle_minkowski::*;
 use candle_nn::VarBuilder;
 use common::*;
-use rand::RngExt;
 
 const CPU: Device = Device::Cpu;
 
@@ -74,49 +71,6 @@ fn loading_is_strict_and_all_or_nothing() -> Result<()> {
     }
     parameters.load(&good)?;
     assert_close(parameters.weights()?.get("conv.kernel")?, good.get("conv.kernel")?, 0.0)
-}
-
-#[test]
-fn checkpoints_under_a_key_and_a_prefix() -> Result<()> {
-    let here = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    let fixture = |name| std::env::var_os("MINKOWSKI_FIXTURES").map_or(here.clone(), Into::into).join(name);
-    let weights = Weights::read(fixture("wrapped.pth"))?;
-    assert_eq!(weights.names().collect::<Vec<_>>(), ["count", "half", "tail", "turned"]);
-    assert_eq!(weights.get("turned")?.to_vec2::<f32>()?, [[0., 3.], [1., 4.], [2., 5.]]);
-    assert_eq!([values(weights.get("tail")?)?, values(weights.get("half")?)?], [[4.0, 5.0], [0.5, -2.0]]);
-    assert_eq!(weights.get("count")?.to_scalar::<i64>()?, 7);
-
-    assert_error(Weights::read(fixture("two_models.pth")), &["two_models.pth", "student", "teacher.state"]);
-    assert_eq!(values(Weights::read_key(fixture("two_models.pth"), "teacher.state")?.get("w")?)?, [2.0]);
-    assert_error(Weights::read_key(fixture("two_models.pth"), "model"), &["\"model\"", "student"]);
-    assert_error(Weights::read(fixture("legacy.pth")), &["before 1.6"]);
-    assert_error(Weights::read(fixture("absent.pth")), &["absent.pth"]);
-    Ok(())
-}
-
-/// `MINKOWSKI_FUZZ_ROUNDS` makes this a longer fuzzing run.
-#[test]
-fn damaged_weight_files_load_or_name_the_file() -> Result<()> {
-    let (folder, mut rng) = (tempfile::tempdir()?, rng(0));
-    let path = folder.path().join("damaged");
-    unit_weights(1)?.write(&path)?;
-    let rounds = std::env::var("MINKOWSKI_FUZZ_ROUNDS").map_or(500, |rounds| rounds.parse().unwrap());
-    for whole in [std::fs::read(&path)?, include_bytes!("fixtures/wrapped.pth").to_vec()] {
-        for round in 0..rounds {
-            let mut bytes = whole.clone();
-            if round % 4 == 0 {
-                bytes.truncate(rng.random_range(0..whole.len()));
-            } else {
-                (0..round % 4).for_each(|_| bytes[rng.random_range(0..whole.len().min(3000))] = rng.random());
-            }
-            std::fs::write(&path, &bytes)?;
-            match Weights::read(&path) {
-                Ok(_) => assert!(round % 4 != 0, "a cut-off file loaded"),
-                Err(error) => assert!(error.to_string().contains("damaged: ")),
-            }
-        }
-    }
-    Ok(())
 }
 
 #[test]
@@ -264,10 +218,11 @@ fn a_hybrid_window_has_minkowski_engines_order() -> Result<()> {
 #[test]
 fn a_profile_names_layers_and_maps() -> Result<()> {
     let (x, (conv, _)) = (scene(4, &CPU)?, unit(Parameters::new(0).builder(DType::F32, &CPU))?);
-    x.manager().start_profile();
+    let profiler = Profiler::default();
+    let x = x.with_mode(Mode::default().profiler(&profiler));
     conv.forward(&x)?;
     conv.forward(&x)?.features().backward()?;
-    let profile = x.manager().take_profile();
+    let profile = profiler.take();
     let entries: Vec<_> = profile.entries().iter().map(|entry| (entry.name.as_str(), entry.calls)).collect();
     assert_eq!(entries, [("map: 27 offsets from [1, 1, 1] to [1, 1, 1]", 1), ("conv", 2), ("conv (backward)", 1)]);
     Ok(())

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use candle_core::{Device, Result, Tensor, bail};
 use candle_minkowski_kernels::conv::ConvPlan;
-use candle_minkowski_kernels::lists::RowLists;
 use candle_minkowski_kernels::{MISSING, rows};
 
+use crate::family::Family;
+use crate::pairs::{Connection, Direction, Pairs};
 use crate::row_map::RowMap;
-use crate::{Cached, CoordinateMap, CoordinateMapKey, CoordinateMapManager, Window, derive};
+use crate::{CoordinateMapKey, CoordinateMapManager, Window};
 
 /// The pairs of rows that a window connects between two maps. A clone shares them.
 ///
@@ -29,32 +30,18 @@ pub struct KernelMap {
     output: usize,
 }
 
-/// The cache key of [`Pairs`]. Holding both maps there keeps their addresses from being reused.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Connection {
-    ends: [usize; 2],
-    offsets: Vec<i32>,
-}
-
-/// A row of end 1 meets the row of end 0 that lies at each offset from it. A convolution, its transpose and their
-/// gradients share these, each direction built on first use.
-pub(crate) struct Pairs {
-    /// `None` for rows that meet only themselves and need no coordinates.
-    ends: Option<[Arc<CoordinateMap>; 2]>,
-    rows: [usize; 2],
-    device: Device,
-    offsets: Vec<i32>,
-    volume: usize,
-    /// Reading the offsets backwards gives the other direction, so one plan serves both.
-    symmetric: bool,
-    towards: [Direction; 2],
-}
-
-#[derive(Default)]
-struct Direction {
-    plan: Cached<ConvPlan>,
-    table: Cached<Tensor>,
-    lists: Cached<Arc<RowMap>>,
+impl CoordinateMapManager {
+    /// Builds, or finds in the cache, the pairs in which `output` reads `input` through `window`.
+    pub fn kernel_map(
+        &self,
+        input: &CoordinateMapKey,
+        output: &CoordinateMapKey,
+        window: &Window,
+    ) -> Result<KernelMap> {
+        let map = KernelMap::between(self, input, output, window, input.home())?;
+        map.plan()?;
+        Ok(map)
+    }
 }
 
 impl KernelMap {
@@ -66,23 +53,20 @@ impl KernelMap {
         window: &Window,
         device: &Device,
     ) -> Result<Self> {
-        let ends = [derive::map(manager, input, device)?, derive::map(manager, output, device)?];
-        let offsets = window.offsets(input.tensor_stride())?;
-        let negated = |offset: &Vec<i32>| offset.iter().map(|value| -value).collect::<Vec<_>>();
-        let symmetric = input == output && offsets.iter().rev().map(negated).eq(offsets.iter().cloned());
-        let (volume, offsets) = (offsets.len(), offsets.concat());
+        let ends = [manager.map(input, device)?, manager.map(output, device)?];
+        let (offsets, spans) = (window.flat_offsets(input.tensor_stride())?, window.spans(input.tensor_stride())?);
+        let each = || offsets.chunks_exact(window.dimension());
+        let symmetric = input == output && each().rev().flatten().map(|value| -value).eq(offsets.iter().copied());
         if input.is_origin() != output.is_origin() {
             bail!("kernel_map: a window cannot connect {input:?} to {output:?}; use global pooling or a broadcast")
         }
-        let connection =
-            Connection { ends: ends.each_ref().map(|map| Arc::as_ptr(map).addr()), offsets: offsets.clone() };
-        let younger = if input.family.serial > output.family.serial { input } else { output };
-        let new = || {
+        let (volume, addresses) = (each().len(), ends.each_ref().map(|map| Arc::as_ptr(map).addr()));
+        let connection = Connection { ends: addresses, offsets: offsets.clone() };
+        let pairs = Family::pairs([&input.family, &output.family], connection, || {
             let (rows, device) = (ends.each_ref().map(|map| map.set().rows()), device.clone());
             let ends = (!symmetric || volume > 1).then_some(ends);
-            Arc::new(Pairs { ends, rows, device, offsets, volume, symmetric, towards: Default::default() })
-        };
-        let pairs = younger.family.kernel_maps.lock().entry(connection).or_insert_with(new).clone();
+            Pairs { ends, rows, device, offsets, spans, volume, symmetric, towards: Default::default() }
+        });
         Ok(Self { manager: manager.clone(), pairs, output: 1 })
     }
 
@@ -90,7 +74,8 @@ impl KernelMap {
     #[doc(hidden)]
     pub fn identity(manager: &CoordinateMapManager, rows: usize, device: &Device) -> Self {
         let (offsets, towards, device) = (Vec::new(), Default::default(), device.clone());
-        let pairs = Pairs { ends: None, rows: [rows; 2], device, offsets, volume: 1, symmetric: true, towards };
+        let pairs =
+            Pairs { ends: None, rows: [rows; 2], device, offsets, spans: None, volume: 1, symmetric: true, towards };
         Self { manager: manager.clone(), pairs: Arc::new(pairs), output: 1 }
     }
 
@@ -125,9 +110,8 @@ impl KernelMap {
     /// The inputs of each output, for pooling.
     #[doc(hidden)]
     pub fn lists(&self) -> Result<&Arc<RowMap>> {
-        self.direction()
-            .lists
-            .get(|| RowLists::from_table(self.table()?, self.pairs.rows[1 - self.output]).map(RowMap::new))
+        let build = || self.pairs.lists_by_cover(self.output)?.map_or_else(|| self.exact_plan()?.lists(), Ok);
+        self.direction().lists.get(|| build().map(RowMap::new))
     }
 
     fn direction(&self) -> &Direction {

@@ -1,59 +1,34 @@
-//! Keys, and the families of maps that they address.
+//! The keys that address maps.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use candle_core::Device;
-use hashbrown::HashMap;
-use parking_lot::Mutex;
 
-use crate::CoordinateMap;
 use crate::axes::Axes;
-use crate::derive::Expansion;
-use crate::kernel_map::{Connection, Pairs};
+use crate::family::Family;
 
 /// The address of a coordinate map in its [`CoordinateMapManager`](crate::CoordinateMapManager): a tensor stride and a
 /// name.
 ///
 /// Striding keeps the name, so two paths to one tensor stride end on one map. Two tensors have the same rows in the
-/// same order if their keys are equal.
+/// same order if their keys are equal. A key keeps its map alive.
 #[derive(Clone)]
 pub struct CoordinateMapKey {
     pub(crate) stride: Axes<usize>,
     pub(crate) family: Arc<Family>,
 }
 
-/// A map and all that is strided from it, on every device that has asked for them.
-///
-/// The manager keeps inserted families. A derived one, such as the result of pruning, lives only as long as its keys,
-/// so that reusing one input does not pile them up.
-pub(crate) struct Family {
-    pub(crate) name: String,
-    /// Identifies the manager, and orders its families by age.
-    pub(crate) manager: Arc<()>,
-    pub(crate) serial: usize,
-    pub(crate) parent: Option<CoordinateMapKey>,
-    /// The number of cells per axis at the root's stride, if the grid is bounded.
-    pub(crate) spatial_shape: Option<Vec<usize>>,
-    pub(crate) root: Arc<CoordinateMap>,
-    pub(crate) maps: Mutex<Vec<Arc<CoordinateMap>>>,
-    /// The kernel maps within this family, and those between it and an older one.
-    pub(crate) kernel_maps: Mutex<HashMap<Connection, Arc<Pairs>>>,
-    pub(crate) expansions: Mutex<HashMap<Expansion, Weak<Family>>>,
-}
-
-impl Family {
-    pub(crate) fn root_key(self: &Arc<Self>) -> CoordinateMapKey {
-        self.key(self.root.tensor_stride())
-    }
-
-    pub(crate) fn key(self: &Arc<Self>, stride: &[usize]) -> CoordinateMapKey {
-        CoordinateMapKey { stride: stride.into(), family: self.clone() }
-    }
-}
-
 impl CoordinateMapKey {
+    pub(crate) fn new(family: &Arc<Family>, stride: &[usize]) -> Self {
+        Self { stride: stride.into(), family: family.clone() }
+    }
+
+    pub(crate) fn root(family: &Arc<Family>) -> Self {
+        Self::new(family, family.root.tensor_stride())
+    }
+
     /// The number that every coordinate is a multiple of, per axis; 0 after global pooling.
     pub fn tensor_stride(&self) -> &[usize] {
         &self.stride

@@ -4,10 +4,12 @@
 
 mod axes;
 mod cached;
+mod family;
 mod key;
 mod manager;
 mod map;
-mod profile;
+mod pairs;
+mod weak_map;
 mod window;
 
 pub mod derive;
@@ -20,7 +22,6 @@ pub use cached::Cached;
 pub use derive::Target;
 pub use kernel_map::KernelMap;
 pub use key::CoordinateMapKey;
-pub use manager::{AllReduce, CoordinateMapManager, Insertion, MapConfig};
+pub use manager::{CoordinateMapManager, Insertion, MapConfig, Pass};
 pub use map::CoordinateMap;
-pub use profile::{Profile, ProfileEntry};
 pub use window::{AxisExtent, Window};

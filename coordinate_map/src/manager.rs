@@ -1,23 +1,26 @@
 //! The owner of a batch's coordinate maps and kernel maps.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 use candle_minkowski_kernels::coordinates::{self, CoordinateSet, Merged};
 use candle_minkowski_kernels::{MAX_DIMENSION, rows};
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::axes::{divides, signed};
-use crate::key::Family;
-use crate::{CoordinateMap, CoordinateMapKey, KernelMap, PerAxis, Profile, Window, derive};
+use crate::axes::{Axes, divides, signed};
+use crate::family::{Family, Lineage};
+use crate::weak_map::WeakMap;
+use crate::{CoordinateMap, CoordinateMapKey, PerAxis};
 
-/// Owns coordinate maps and caches the kernel maps between them.
+/// Builds coordinate maps and caches the kernel maps between them.
 ///
-/// A clone is another handle to the same maps, and they are freed with the last handle. A manager belongs to no device:
-/// it builds each map on the devices that ask for it, with the same row order on all.
+/// A clone is another handle to the same maps. A map goes with its last key, unless the manager can find it without
+/// one: by a name, or as [`Target::Existing`](crate::Target::Existing). A manager belongs to no device: it builds each
+/// map on the devices that ask for it, with the same row order on all.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};
@@ -32,21 +35,41 @@ use crate::{CoordinateMap, CoordinateMapKey, KernelMap, PerAxis, Profile, Window
 /// # Ok::<(), candle_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct CoordinateMapManager(Arc<State>);
+pub struct CoordinateMapManager {
+    state: Arc<State>,
+    pass: Option<Arc<dyn Pass>>,
+}
 
 struct State {
     dimension: usize,
     identity: Arc<()>,
     families: AtomicUsize,
-    inserted: Mutex<Vec<Arc<Family>>>,
-    replicas: Mutex<Option<Arc<dyn AllReduce>>>,
-    profile: Mutex<Option<Profile>>,
+    inserted: Mutex<Inserted>,
 }
 
-/// The processes that share a batch in data-parallel training.
-pub trait AllReduce: Send + Sync {
-    /// Replaces each value by its sum over all processes, with the same bits in each.
-    fn sum(&self, values: &mut [f64]) -> Result<()>;
+#[derive(Default)]
+struct Inserted {
+    by_name: WeakMap<String, Family>,
+    /// The first family, and those that were given a name.
+    named: Vec<Arc<Family>>,
+    /// The oldest family that has been used at each tensor stride.
+    earliest: HashMap<Axes<usize>, Arc<Family>>,
+}
+
+impl Inserted {
+    fn note_use(&mut self, family: &Arc<Family>, stride: &[usize]) {
+        let earliest = self.earliest.entry(stride.into()).or_insert_with(|| family.clone());
+        if family.serial < earliest.serial {
+            *earliest = family.clone();
+        }
+    }
+}
+
+/// Whoever holds one handle to a manager. The maps know nothing of it, and the handle only lets it time their building.
+#[doc(hidden)]
+pub trait Pass: Any + Send + Sync {
+    /// Calls `build` once.
+    fn time(&self, name: &dyn Fn() -> String, device: &Device, build: &mut dyn FnMut() -> Result<()>) -> Result<()>;
 }
 
 /// How coordinates are inserted.
@@ -69,7 +92,8 @@ impl MapConfig {
         Self { tensor_stride: stride.into(), ..self }
     }
 
-    /// A name by which [`CoordinateMapManager::key`] finds the map. It must be new to the manager.
+    /// A name by which [`CoordinateMapManager::key`] finds the map. It must be new to the manager, which
+    /// then keeps the map.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -98,16 +122,16 @@ impl CoordinateMapManager {
         if !(1..=MAX_DIMENSION).contains(&dimension) {
             bail!("coordinates need a batch index and 1 to {MAX_DIMENSION} spatial axes, not {dimension}")
         }
-        let (identity, families, inserted, replicas, profile) = Default::default();
-        Ok(Self(Arc::new(State { dimension, identity, families, inserted, replicas, profile })))
+        let (identity, families, inserted) = Default::default();
+        Ok(Self { state: Arc::new(State { dimension, identity, families, inserted }), pass: None })
     }
 
     /// The number of spatial axes.
     pub fn dimension(&self) -> usize {
-        self.0.dimension
+        self.state.dimension
     }
 
-    /// Makes a map of `i32 [rows, 1 + dimension]` coordinates, batch index first.
+    /// Makes a map of `i32 [rows, 1 + dimension]` coordinates, batch index first. It keeps a copy of them.
     pub fn insert(&self, coordinates: &Tensor, config: &MapConfig) -> Result<Insertion> {
         let stride = config.tensor_stride.resolve("tensor stride", self.dimension(), 0)?;
         if stride.contains(&0) && stride.iter().any(|&step| step > 0) {
@@ -120,21 +144,24 @@ impl CoordinateMapManager {
         if let Some(shape) = &shape {
             check_within(&set, shape)?;
         }
-        let mut inserted = self.0.inserted.lock();
-        let name = config.name.clone().or_else(|| inserted.is_empty().then(String::new));
-        if inserted.iter().any(|family| Some(&family.name) == name.as_ref()) {
-            bail!("insert: the manager already has a map named {:?}", name.unwrap_or_default())
+        let mut inserted = self.state.inserted.lock();
+        let name = config.name.clone().or_else(|| inserted.named.is_empty().then(String::new));
+        if let Some(name) = name.as_ref().filter(|name| inserted.by_name.get(*name).is_some()) {
+            bail!("insert: the manager already has a map named {name:?}")
         }
-        let family = self.family(name, set, None, shape);
-        inserted.push(family.clone());
-        Ok(Insertion { key: family.root_key(), unique: first, inverse })
+        let (is_named, family) = (name.is_some(), self.family(name, set, None, shape));
+        inserted.named.extend(is_named.then(|| family.clone()));
+        inserted.by_name.get_or_insert(family.name.clone(), &family);
+        inserted.note_use(&family, &stride);
+        Ok(Insertion { key: CoordinateMapKey::root(&family), unique: first, inverse })
     }
 
     /// The key of an inserted map, or of one strided from it.
     pub fn key(&self, tensor_stride: impl Into<PerAxis>, name: &str) -> Result<CoordinateMapKey> {
         let stride = tensor_stride.into().resolve("tensor stride", self.dimension(), 0)?;
-        match self.inserted().iter().find(|family| family.name == name) {
-            Some(family) if divides(family.root.tensor_stride(), &stride) => Ok(family.key(&stride)),
+        let found = self.state.inserted.lock().by_name.get(name);
+        match found {
+            Some(family) if family.reaches(&stride) => Ok(CoordinateMapKey::new(&family, &stride)),
             _ => bail!("the manager has no map named {name:?} at tensor stride {stride:?}"),
         }
     }
@@ -144,18 +171,18 @@ impl CoordinateMapManager {
         self.check_key("stride", key)?;
         let factors = stride.into().resolve("stride", self.dimension(), 1)?;
         let product: Vec<_> = key.stride.iter().zip(factors).map(|(&own, factor)| own.saturating_mul(factor)).collect();
-        Ok(key.family.key(&PerAxis::from(product).resolve("tensor stride", self.dimension(), 0)?))
+        Ok(CoordinateMapKey::new(&key.family, &PerAxis::from(product).resolve("tensor stride", self.dimension(), 0)?))
     }
 
     /// The map with one row `(b, 0, ..., 0)` per batch index `b` that is present, in ascending order.
     pub fn origin(&self, key: &CoordinateMapKey) -> Result<CoordinateMapKey> {
         self.check_key("origin", key)?;
-        Ok(key.family.key(&vec![0; self.dimension()]))
+        Ok(CoordinateMapKey::new(&key.family, &vec![0; self.dimension()]))
     }
 
-    /// A map's `i32 [rows, 1 + dimension]` coordinates, on the device where they were inserted.
+    /// A copy of a map's `i32 [rows, 1 + dimension]` coordinates, on the device where they were inserted.
     pub fn coordinates(&self, key: &CoordinateMapKey) -> Result<Tensor> {
-        Ok(derive::map(self, key, key.home())?.set().coordinates().clone())
+        rows::copy(self.map(key, key.home())?.set().coordinates())
     }
 
     /// The batch indices that are present in a map, ascending.
@@ -166,90 +193,93 @@ impl CoordinateMapManager {
 
     /// The row of each of the `i32 [n, 1 + dimension]` queries in a map, or `u32::MAX` where it has none.
     pub fn find(&self, key: &CoordinateMapKey, queries: &Tensor) -> Result<Tensor> {
-        derive::map(self, key, queries.device())?.set().find(queries)
+        self.map(key, queries.device())?.set().find(queries)
     }
 
-    /// Builds, or finds in the cache, the pairs in which `output` reads `input` through `window`.
-    pub fn kernel_map(
-        &self,
-        input: &CoordinateMapKey,
-        output: &CoordinateMapKey,
-        window: &Window,
-    ) -> Result<KernelMap> {
-        let map = KernelMap::between(self, input, output, window, input.home())?;
-        map.plan()?;
-        Ok(map)
-    }
-
-    /// Declares this manager's rows to be one share of a batch, so that batch norms take their statistics over all of it.
-    pub fn set_replicas(&self, replicas: Arc<dyn AllReduce>) {
-        *self.0.replicas.lock() = Some(replicas);
-    }
-
-    /// What [`set_replicas`](Self::set_replicas) was given.
-    pub fn replicas(&self) -> Option<Arc<dyn AllReduce>> {
-        self.0.replicas.lock().clone()
-    }
-
-    /// Starts timing each layer, op and map that uses this manager, forward and backward.
-    ///
-    /// A GPU is waited for around each, and the times only add up if one thread drives the model.
-    pub fn start_profile(&self) {
-        *self.0.profile.lock() = Some(Profile::default());
-    }
-
-    /// Stops timing, and returns what was recorded.
-    pub fn take_profile(&self) -> Profile {
-        self.0.profile.lock().take().unwrap_or_default()
-    }
-
-    /// Runs `work`, which computes on `device`, and enters it under `name` if a profile is being recorded.
-    pub fn timed<R>(
-        &self,
-        name: impl FnOnce() -> String,
-        device: &Device,
-        work: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        let Some(before) = self.0.profile.lock().as_ref().map(Profile::total) else { return work() };
-        device.synchronize()?;
-        let (start, result) = (Instant::now(), work()?);
-        device.synchronize()?;
-        let (elapsed, name) = (start.elapsed(), name());
-        if let Some(profile) = &mut *self.0.profile.lock() {
-            profile.record(name, elapsed.saturating_sub(profile.total().saturating_sub(before)));
+    /// The map that `key` names, on `device`. It is built from the nearest finer one; the order is the same from any.
+    #[doc(hidden)]
+    pub fn map(&self, key: &CoordinateMapKey, device: &Device) -> Result<Arc<CoordinateMap>> {
+        self.check_key("coordinate map", key)?;
+        let nearest = |maps: &[Arc<CoordinateMap>]| {
+            let finer = maps.iter().filter(|map| map.is_on(device) && divides(map.tensor_stride(), &key.stride));
+            finer.min_by_key(|map| (map.tensor_stride() != key.tensor_stride(), map.set().rows())).cloned()
+        };
+        loop {
+            let found = nearest(&key.family.maps.lock());
+            let name = || format!("map: stride to {:?}", key.tensor_stride());
+            let built = match found {
+                Some(map) if map.tensor_stride() == key.tensor_stride() => return Ok(map),
+                Some(finer) => self.timed(name, device, || finer.coarsened(&key.stride))?,
+                None => key.family.root.copy_to(device)?,
+            };
+            if key.family.lineage.is_none() {
+                self.state.inserted.lock().note_use(&key.family, built.tensor_stride());
+            }
+            let mut maps = key.family.maps.lock();
+            if !maps.iter().any(|map| map.is_on(device) && map.tensor_stride() == built.tensor_stride()) {
+                maps.push(built);
+            }
         }
-        Ok(result)
+    }
+
+    /// Another handle to the same maps, held by `pass`.
+    #[doc(hidden)]
+    pub fn held_by(&self, pass: Arc<dyn Pass>) -> Self {
+        Self { state: self.state.clone(), pass: Some(pass) }
+    }
+
+    /// Who holds this handle.
+    #[doc(hidden)]
+    pub fn holder<P: Pass>(&self) -> Option<&P> {
+        (self.pass.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn timed<R>(
+        &self,
+        name: impl Fn() -> String,
+        device: &Device,
+        build: impl Fn() -> Result<R>,
+    ) -> Result<R> {
+        let mut built = None;
+        if let Some(pass) = &self.pass {
+            pass.time(&name, device, &mut || build().map(|result| built = Some(result)))?;
+        }
+        built.map_or_else(build, Ok)
     }
 
     pub(crate) fn check_key(&self, op: &str, key: &CoordinateMapKey) -> Result<()> {
-        if !Arc::ptr_eq(&key.family.manager, &self.0.identity) {
+        if !Arc::ptr_eq(&key.family.manager, &self.state.identity) {
             bail!("{op}: the manager does not have the key {key:?}; tensors that meet must share one manager")
         }
         Ok(())
     }
 
-    pub(crate) fn inserted(&self) -> Vec<Arc<Family>> {
-        self.0.inserted.lock().clone()
+    /// The earliest inserted map that has been used at `stride`.
+    pub(crate) fn existing(&self, stride: &[usize]) -> Option<CoordinateMapKey> {
+        self.state.inserted.lock().earliest.get(stride).map(|family| CoordinateMapKey::new(family, stride))
     }
 
-    pub(crate) fn family(
+    pub(crate) fn derived(&self, set: CoordinateSet, lineage: Lineage, shape: Option<Vec<usize>>) -> CoordinateMapKey {
+        CoordinateMapKey::root(&self.family(None, set, Some(lineage), shape))
+    }
+
+    fn family(
         &self,
         name: Option<String>,
         set: CoordinateSet,
-        parent: Option<&CoordinateMapKey>,
+        lineage: Option<Lineage>,
         spatial_shape: Option<Vec<usize>>,
     ) -> Arc<Family> {
-        let (serial, root) = (self.0.families.fetch_add(1, Ordering::Relaxed), CoordinateMap::new(set));
+        let (serial, root) = (self.state.families.fetch_add(1, Ordering::Relaxed), CoordinateMap::new(set));
         Arc::new(Family {
             name: name.unwrap_or_else(|| format!("#{serial}")),
-            manager: self.0.identity.clone(),
+            manager: self.state.identity.clone(),
             serial,
-            parent: parent.cloned(),
+            lineage,
             spatial_shape,
             maps: Mutex::new(vec![root.clone()]),
             root,
-            kernel_maps: Mutex::default(),
-            expansions: Mutex::default(),
+            caches: Mutex::default(),
         })
     }
 }
@@ -266,7 +296,9 @@ fn check_within(set: &CoordinateSet, shape: &[usize]) -> Result<()> {
 
 impl fmt::Debug for CoordinateMapManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inserted: Vec<_> = self.inserted().iter().map(Family::root_key).collect();
+        let mut families: Vec<_> = self.state.inserted.lock().by_name.values().collect();
+        families.sort_by_key(|family| family.serial);
+        let inserted: Vec<_> = families.iter().map(CoordinateMapKey::root).collect();
         f.debug_struct("CoordinateMapManager")
             .field("dimension", &self.dimension())
             .field("inserted", &inserted)

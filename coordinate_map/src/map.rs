@@ -38,7 +38,7 @@ impl CoordinateMap {
 
     pub(crate) fn copy_to(&self, device: &Device) -> Result<Arc<Self>> {
         let coordinates = rows::transfer(self.set.coordinates(), device)?;
-        Ok(Self::new(CoordinateSet::new("to_device", &coordinates, self.set.stride())?.0))
+        Ok(Self::new(CoordinateSet::from_derived("to_device", &coordinates, self.set.stride())?.0))
     }
 
     /// The map at a coarser tensor stride, in order of first occurrence; at stride 0, in order of batch index.

@@ -2,6 +2,7 @@
 
 use candle_core::{Result, bail};
 use candle_minkowski_kernels::MAX_DIMENSION;
+use candle_minkowski_kernels::coordinates::Span;
 use hashbrown::HashSet;
 
 use crate::PerAxis;
@@ -112,27 +113,59 @@ impl Window {
     /// The number of offsets.
     pub fn volume(&self) -> Result<usize> {
         self.strides()?;
-        Ok(self.offsets(1)?.len())
+        Ok(self.flat_offsets(&vec![1; self.dimension()])?.len() / self.dimension())
     }
 
     /// The offsets, in the order of the kernel's first axis, where the finer side has this tensor stride.
     pub fn offsets(&self, tensor_stride: impl Into<PerAxis>) -> Result<Vec<Vec<i32>>> {
-        let (mut offsets, dimension) = (self.positions()?, self.dimension());
-        let tensor_stride = tensor_stride.into().resolve("tensor stride", dimension, 0)?;
+        self.check()?;
+        let tensor_stride = tensor_stride.into().resolve("tensor stride", self.dimension(), 0)?;
+        Ok(self.flat_offsets(&tensor_stride)?.chunks_exact(self.dimension()).map(<[_]>::to_vec).collect())
+    }
+
+    /// The [`offsets`](Self::offsets), row-major.
+    pub(crate) fn flat_offsets(&self, tensor_stride: &[usize]) -> Result<Vec<i32>> {
+        let (mut offsets, place) = (self.positions()?, self.placement(tensor_stride)?);
+        for offset in offsets.chunks_exact_mut(self.dimension()) {
+            for (axis, position) in offset.iter_mut().enumerate() {
+                *position = place(axis, *position)?;
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// The offsets per axis, if the region is a cube.
+    pub(crate) fn spans(&self, tensor_stride: &[usize]) -> Result<Option<Vec<Span>>> {
+        let Some(sizes) = self.cube_sizes() else { return Ok(None) };
+        let place = self.placement(tensor_stride)?;
+        let span = |(axis, &size): (usize, &usize)| {
+            let at = |nth: i32| place(axis, self.first_position(size) + nth).map(i64::from);
+            Ok(Span { first: at(0)?, step: if size > 1 { at(1)? - at(0)? } else { 1 }, size: size as i64 })
+        };
+        sizes.iter().enumerate().map(span).collect::<Result<_>>().map(Some)
+    }
+
+    /// From an axis and a position on it to the offset.
+    fn placement(&self, tensor_stride: &[usize]) -> Result<impl Fn(usize, i32) -> Result<i32>> {
+        let dimension = self.dimension();
+        let tensor_stride = PerAxis::from(tensor_stride).resolve("tensor stride", dimension, 0)?;
         let dilation = self.dilation.resolve("dilation", dimension, 1)?;
         let padding =
             self.padding.as_ref().map_or(Ok(vec![0; dimension]), |padding| padding.resolve("padding", dimension, 0))?;
-        for (axis, position) in offsets.iter_mut().flat_map(|offset| offset.iter_mut().enumerate()) {
-            let offset =
-                (i128::from(*position) * dilation[axis] as i128 - padding[axis] as i128) * tensor_stride[axis] as i128;
-            if offset.abs() > i32::MAX.into() {
-                bail!(
+        Ok(move |axis: usize, position: i32| {
+            let cells = i64::from(position) * dilation[axis] as i64 - padding[axis] as i64;
+            match cells.saturating_mul(tensor_stride[axis] as i64) {
+                offset if offset.unsigned_abs() <= i32::MAX as u64 => Ok(offset as i32),
+                _ => bail!(
                     "at dilation {dilation:?} and tensor stride {tensor_stride:?}, a kernel offset leaves the range of i32"
-                )
+                ),
             }
-            *position = offset as i32;
-        }
-        Ok(offsets)
+        })
+    }
+
+    /// The lowest position along a cube's axis of this size.
+    fn first_position(&self, size: usize) -> i32 {
+        if size % 2 == 1 && self.padding.is_none() { -(size as i32 / 2) } else { 0 }
     }
 
     /// The window of a pooling: where the sizes equal the strides, it is the stride's cell.
@@ -163,9 +196,9 @@ impl Window {
 
     /// The shape of the output of a dense convolution with this window.
     pub(crate) fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
-        let (offsets, strides) = (self.offsets(1)?, self.strides()?);
+        let (offsets, strides) = (self.flat_offsets(&vec![1; input.len()])?, self.strides()?);
         let axis_len = |axis: usize| {
-            let along = || offsets.iter().map(|offset| i64::from(offset[axis]));
+            let along = || offsets.chunks_exact(input.len()).map(|offset| i64::from(offset[axis]));
             let (first, last) = (along().min().unwrap_or(0), along().max().unwrap_or(0));
             let room = input[axis] as i64 - 1 - first - last;
             if room < 0 {
@@ -176,8 +209,8 @@ impl Window {
         (0..input.len()).map(axis_len).collect()
     }
 
-    /// The positions before dilation and padding.
-    fn positions(&self) -> Result<Vec<Vec<i32>>> {
+    /// The positions before dilation and padding, row-major.
+    fn positions(&self) -> Result<Vec<i32>> {
         self.check()?;
         let moved = |from: &Vec<i32>, axis: usize, to: i32| {
             let mut position = from.clone();
@@ -190,11 +223,15 @@ impl Window {
         match &self.region {
             Region::Custom(given) => positions.clone_from(given),
             Region::Cube(sizes) => {
+                let (mut flat, dimension) = (centre, sizes.len());
                 for (axis, &size) in sizes.iter().enumerate() {
-                    let first = if size % 2 == 1 && self.padding.is_none() { -(size as i32 / 2) } else { 0 };
-                    let layer = |to| positions.iter().map(move |from| moved(from, axis, to));
-                    positions = (first..first + size as i32).flat_map(layer).collect();
+                    let layer = flat.len();
+                    flat = flat.repeat(size);
+                    for (position, layer) in (self.first_position(size)..).zip(flat.chunks_exact_mut(layer)) {
+                        layer[axis..].iter_mut().step_by(dimension).for_each(|value| *value = position);
+                    }
                 }
+                return Ok(flat);
             }
             Region::Cross(sizes) => {
                 for (axis, (above, below)) in sizes.iter().map(|&size| arm(size)).enumerate() {
@@ -216,7 +253,7 @@ impl Window {
                 positions.append(&mut arms);
             }
         }
-        Ok(positions)
+        Ok(positions.concat())
     }
 
     fn check(&self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 
-use crate::MAX_ROWS;
+use crate::{MAX_ROWS, Operand};
 
 /// The type in which values of `dtype` are summed, and in which their statistics and biases are kept.
 pub fn wide(dtype: DType) -> DType {
@@ -10,7 +10,8 @@ pub fn wide(dtype: DType) -> DType {
 }
 
 /// The rows and columns of `tensor`, which must be 2-D.
-pub fn matrix(op: &str, name: &str, tensor: &Tensor) -> Result<(usize, usize)> {
+pub fn matrix(op: &str, name: &str, tensor: &impl Operand) -> Result<(usize, usize)> {
+    let tensor = tensor.source();
     match *tensor.dims() {
         [rows, columns] => Ok((rows, columns)),
         ref dims => bail!("{op}: {name} must be 2-D, but the shape is {dims:?}"),
@@ -18,7 +19,8 @@ pub fn matrix(op: &str, name: &str, tensor: &Tensor) -> Result<(usize, usize)> {
 }
 
 /// Requires one of the four float types.
-pub fn float(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
+pub fn float(op: &str, name: &str, tensor: &impl Operand) -> Result<()> {
+    let tensor = tensor.source();
     match tensor.dtype() {
         DType::F32 | DType::F64 | DType::BF16 | DType::F16 => Ok(()),
         other => bail!("{op}: {name} must be f32, f64, bf16 or f16, not {}", other.as_str()),
@@ -26,7 +28,8 @@ pub fn float(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
 }
 
 /// Requires exactly the type `want`.
-pub fn dtype(op: &str, name: &str, tensor: &Tensor, want: DType) -> Result<()> {
+pub fn dtype(op: &str, name: &str, tensor: &impl Operand, want: DType) -> Result<()> {
+    let tensor = tensor.source();
     if tensor.dtype() != want {
         bail!("{op}: the type of {name} must be {}, not {}", want.as_str(), tensor.dtype().as_str())
     }
@@ -34,7 +37,8 @@ pub fn dtype(op: &str, name: &str, tensor: &Tensor, want: DType) -> Result<()> {
 }
 
 /// Requires exactly the shape `want`.
-pub fn shape(op: &str, name: &str, tensor: &Tensor, want: &[usize]) -> Result<()> {
+pub fn shape(op: &str, name: &str, tensor: &impl Operand, want: &[usize]) -> Result<()> {
+    let tensor = tensor.source();
     if tensor.dims() != want {
         bail!("{op}: the shape of {name} must be {want:?}, not {:?}", tensor.dims())
     }
@@ -42,22 +46,26 @@ pub fn shape(op: &str, name: &str, tensor: &Tensor, want: &[usize]) -> Result<()
 }
 
 /// Requires `tensor` to be on the device `want`.
-pub fn device(op: &str, name: &str, tensor: &Tensor, want: &Device) -> Result<()> {
-    let (got, wanted) = (tensor.device().location(), want.location());
+pub fn device(op: &str, name: &str, tensor: &impl Operand, want: &Device) -> Result<()> {
+    same_device(op, name, tensor.source().device(), want)
+}
+
+pub(crate) fn same_device(op: &str, name: &str, device: &Device, want: &Device) -> Result<()> {
+    let (got, wanted) = (device.location(), want.location());
     if got != wanted {
         bail!("{op}: the device of {name} must be {wanted:?}, not {got:?}")
     }
-    if !tensor.device().same_device(want) {
+    if !device.same_device(want) {
         bail!("{op}: {name} and the other arguments are on two handles of {got:?}; make one Device and clone it")
     }
     Ok(())
 }
 
 /// Requires the shape, type and device of `other`.
-pub fn alike(op: &str, name: &str, tensor: &Tensor, other: &Tensor) -> Result<()> {
-    shape(op, name, tensor, other.dims())?;
-    dtype(op, name, tensor, other.dtype())?;
-    device(op, name, tensor, other.device())
+pub fn alike(op: &str, name: &str, tensor: &impl Operand, other: &impl Operand) -> Result<()> {
+    shape(op, name, tensor, other.source().dims())?;
+    dtype(op, name, tensor, other.source().dtype())?;
+    device(op, name, tensor, other.source().device())
 }
 
 /// Requires a tensor that a kernel can change in place.

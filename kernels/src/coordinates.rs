@@ -6,12 +6,9 @@
 use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::rows::{self, packed};
-use crate::{MAX_DIMENSION, check, cpu};
-
-/// The batch index of a derived row that is to be left out.
-pub(crate) const SKIPPED: i32 = -1;
-/// The batch index of a derived row that `i32` cannot hold.
-pub(crate) const OUT_OF_RANGE: i32 = -2;
+use crate::types::coordinates::{Built, Distinct};
+pub use crate::types::coordinates::{Merged, Span};
+use crate::{MAX_DIMENSION, MISSING, check, cpu};
 
 /// Distinct coordinates with a hash table over them.
 pub struct CoordinateSet {
@@ -23,25 +20,15 @@ pub struct CoordinateSet {
 pub(crate) enum Table {
     Cpu(Box<cpu::coordinates::Table>),
     #[cfg(feature = "cuda")]
-    Cuda(Tensor),
+    Cuda(crate::cuda::coordinates::Table),
 }
-
-/// How the rows that a set was built from relate to its own. Both are `u32` vectors.
-#[derive(Clone, Debug)]
-pub struct Merged {
-    /// For each row of the set, the first given row with its coordinate.
-    pub first: Tensor,
-    /// For each given row, its row in the set.
-    pub inverse: Tensor,
-}
-
-/// A set, or the first given row that cannot be in one.
-pub(crate) type Built = std::result::Result<(CoordinateSet, Merged), usize>;
 
 impl CoordinateSet {
     /// The distinct rows of `coordinates`, in order of first occurrence. A stride of 0 allows only 0.
+    ///
+    /// The set keeps a copy, so the caller may refill its buffer.
     pub fn new(op: &str, coordinates: &Tensor, stride: &[i32]) -> Result<(Self, Merged)> {
-        Self::build(op, coordinates, stride, false)?.or_else(|row| {
+        Self::build(op, coordinates, stride, false)?.map(Self::assemble(stride)).or_else(|row| {
             let values = packed(coordinates)?.get(row)?.to_vec1::<i32>()?;
             if values[0] < 0 {
                 bail!("{op}: row {row} is {values:?}, but a batch index must not be negative")
@@ -50,14 +37,28 @@ impl CoordinateSet {
         })
     }
 
-    /// Like [`new`](Self::new), for the result of a function of this module.
+    /// Like [`new`](Self::new), for a tensor that nothing else will change, such as a result of this module.
     pub fn from_derived(op: &str, coordinates: &Tensor, stride: &[i32]) -> Result<(Self, Merged)> {
-        Self::build(op, coordinates, stride, true)?.or_else(|_| bail!("{op}: a coordinate leaves the range of i32"))
+        Self::build(op, coordinates, stride, true)?
+            .map(Self::assemble(stride))
+            .or_else(|_| bail!("{op}: a coordinate leaves the range of i32"))
     }
 
-    fn build(op: &str, coordinates: &Tensor, stride: &[i32], may_skip: bool) -> Result<Built> {
+    fn build(op: &str, coordinates: &Tensor, stride: &[i32], derived: bool) -> Result<Built<Table>> {
+        fn wrap<T>(built: Built<T>, wrap: impl FnOnce(T) -> Table) -> Built<Table> {
+            built.map(|Distinct { coordinates, table, merged }| Distinct { coordinates, table: wrap(table), merged })
+        }
         let coordinates = checked(op, coordinates, stride)?;
-        on_device!(coordinates.device(), coordinates::build(&coordinates, stride, may_skip))
+        match coordinates.device() {
+            Device::Cpu => Ok(wrap(cpu::coordinates::build(&coordinates, stride, derived)?, Table::Cpu)),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => Ok(wrap(crate::cuda::coordinates::build(&coordinates, stride, derived)?, Table::Cuda)),
+            other => Err(check::unsupported_device(other)),
+        }
+    }
+
+    fn assemble(stride: &[i32]) -> impl FnOnce(Distinct<Table>) -> (Self, Merged) {
+        |Distinct { coordinates, table, merged }| (Self { coordinates, stride: stride.to_vec(), table }, merged)
     }
 
     /// The coordinates, one per row.
@@ -80,15 +81,29 @@ impl CoordinateSet {
         self.coordinates.device()
     }
 
-    /// The row of each query, or [`MISSING`](crate::MISSING).
+    /// The row of each query, or [`MISSING`].
     pub fn find(&self, queries: &Tensor) -> Result<Tensor> {
         check::device("find", "the queries", queries, self.device())?;
         let queries = checked("find", queries, &self.stride)?;
         match &self.table {
             Table::Cpu(table) => table.find(&queries),
             #[cfg(feature = "cuda")]
-            Table::Cuda(table) => crate::cuda::coordinates::find(self, table, &queries),
+            Table::Cuda(table) => table.find(&queries),
         }
+    }
+
+    /// Whether every one of `coordinates` is in the set.
+    pub fn contains_all(&self, coordinates: &Tensor) -> Result<bool> {
+        Ok(rows::positions_of(&self.find(coordinates)?, |rows| rows.eq(MISSING))?.elem_count() == 0)
+    }
+
+    /// Whether the other set has the same coordinates in the same order.
+    pub fn same_rows(&self, other: &Self) -> Result<bool> {
+        if self.rows() != other.rows() {
+            return Ok(false);
+        }
+        let in_order = rows::sequence(self.rows(), 1, self.device())?;
+        Ok(rows::positions_of(&self.find(&other.coordinates)?, |rows| rows.ne(&in_order))?.elem_count() == 0)
     }
 }
 
@@ -125,6 +140,34 @@ pub fn displace(coordinates: &Tensor, offsets: &[i32], stride: &[i32], end: Opti
     }
     check::count("expand", "candidate rows", &[coordinates.dim(0)?, offsets.len() / stride.len()])?;
     on_device!(coordinates.device(), coordinates::displace(&coordinates, offsets, stride, end))
+}
+
+/// How many rows [`covering`] gives per coordinate, or `None` if a step of the box does not divide its stride.
+pub fn cover_size(offsets: &[Span], stride: &[i32]) -> Option<usize> {
+    let reach = |(span, &stride): (&Span, &i32)| {
+        let fits = span.size > 0 && span.step > 0 && stride > 0 && i64::from(stride) % span.step == 0;
+        fits.then(|| span.reach(stride) as usize)
+    };
+    offsets.iter().zip(stride).try_fold(1usize, |size, axis| size.checked_mul(reach(axis)?))
+}
+
+/// For each coordinate, the multiples of `stride` that reach it through a box of offsets, and the number of each one's
+/// offset as `u32`, ascending, the first axis varying fastest.
+///
+/// It is what [`displace`] keeps of the negated offsets, without a row for each offset that misses the grid.
+pub fn covering(
+    coordinates: &Tensor,
+    offsets: &[Span],
+    stride: &[i32],
+    end: Option<&[i64]>,
+) -> Result<(Tensor, Tensor)> {
+    let coordinates = checked("expand", coordinates, stride)?;
+    let matches = offsets.len() == stride.len() && end.is_none_or(|end| end.len() == stride.len());
+    let Some(size) = cover_size(offsets, stride).filter(|_| matches) else {
+        bail!("expand: the tensor stride {stride:?} does not suit the offsets {offsets:?} or the bounds {end:?}")
+    };
+    check::count("expand", "candidate rows", &[coordinates.dim(0)?, size])?;
+    on_device!(coordinates.device(), coordinates::covering(&coordinates, offsets, size, stride, end))
 }
 
 /// The batch index of each row as `u32`; the mark of a row without coordinates is above `i32::MAX`.

@@ -1,8 +1,8 @@
 //! The arithmetic of candle-minkowski, written once per device. **Internal: any release may change this crate.**
 //!
-//! Each module at this level is a set of checked entry points. They take candle tensors of any layout, choose the
-//! implementation in `cpu/` or `cuda/`, and return fresh tensors outside any autograd graph. No result depends on the
-//! number of threads or on the order in which a GPU schedules its warps.
+//! Each module at this level is a set of checked entry points. They borrow their operands as [`View`]s, choose the
+//! implementation in `cpu/` or `cuda/`, and know of no autograd graph. No result depends on the number of threads or on
+//! the order in which a GPU schedules its warps.
 #![allow(unsafe_code)]
 
 /// Calls the function of this path in `cpu` or in `cuda`, whichever serves `$device`.
@@ -51,6 +51,7 @@ macro_rules! with_types {
     };
 }
 
+pub mod channelwise;
 pub mod check;
 pub mod conv;
 pub mod coordinates;
@@ -67,6 +68,10 @@ pub mod storage;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod types;
+
+pub use cpu::context::Context;
+pub use types::view::{Operand, Out, View};
 
 /// The row index that stands for no row.
 pub const MISSING: u32 = u32::MAX;

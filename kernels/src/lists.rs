@@ -1,32 +1,10 @@
 //! Ragged lists of rows, and sums and maxima over them.
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Result, Tensor, bail};
 
-use crate::check;
-use crate::rows::{self, cast, packed};
-
-/// For each of some target rows, a list of source rows, optionally weighted: a sparse matrix in CSR form.
-///
-/// An entry that names no source row, such as [`MISSING`](crate::MISSING), is a hole and is skipped. So are the
-/// entries after the last list.
-#[derive(Clone, Debug)]
-pub struct RowLists {
-    pub(crate) splits: Tensor,
-    pub(crate) index: Tensor,
-    pub(crate) weights: Option<Tensor>,
-    pub(crate) sources: usize,
-}
-
-/// What [`RowLists::sum`] does to its terms and its results. A divisor of zero divides by one.
-#[derive(Clone, Copy, Default)]
-pub struct SumOptions<'a> {
-    /// Divides each source row: `f64`, one per source.
-    pub source_divisors: Option<&'a Tensor>,
-    /// Divides each sum: `f64`, one per list.
-    pub list_divisors: Option<&'a Tensor>,
-    /// `u32 [sources, channels]`: an element counts only in the list that this names.
-    pub only_for: Option<&'a Tensor>,
-}
+use crate::rows::{self, cast, packed, packed_view};
+pub use crate::types::lists::{RowLists, SumOptions};
+use crate::{Operand, check};
 
 impl RowLists {
     /// List `i` is `index[splits[i]..splits[i + 1]]`. Both are `u32`, and `splits` must not decrease.
@@ -60,31 +38,6 @@ impl RowLists {
         Ok(Self { weights: Some(cast(weights, DType::F64)?), ..self })
     }
 
-    /// The number of lists.
-    pub fn lists(&self) -> usize {
-        self.splits.elem_count() - 1
-    }
-
-    /// The number of source rows.
-    pub fn sources(&self) -> usize {
-        self.sources
-    }
-
-    /// Where each list starts, and where the last one ends.
-    pub fn splits(&self) -> &Tensor {
-        &self.splits
-    }
-
-    /// The source row of each entry.
-    pub fn index(&self) -> &Tensor {
-        &self.index
-    }
-
-    /// The device that holds the lists.
-    pub fn device(&self) -> &Device {
-        self.splits.device()
-    }
-
     /// The list that holds each entry.
     pub fn owners(&self) -> Result<Tensor> {
         on_device!(self.device(), lists::owners(self))
@@ -108,7 +61,7 @@ impl RowLists {
     }
 
     /// The weighted sum of each list's rows of `x`.
-    pub fn sum(&self, x: &Tensor, options: SumOptions) -> Result<Tensor> {
+    pub fn sum(&self, x: &impl Operand, options: SumOptions) -> Result<Tensor> {
         let channels = self.check_source(x)?;
         let expect = |name, tensor: Option<&Tensor>, dtype, shape: &[usize]| {
             let checked = |tensor| {
@@ -127,46 +80,21 @@ impl RowLists {
             list_divisors: list_divisors.as_ref(),
             only_for: only_for.as_ref(),
         };
-        on_device!(self.device(), lists::sum(self, &packed(x)?, options))
+        on_device!(self.device(), lists::sum(self, &packed_view(x)?, options))
     }
 
     /// Per list and channel, the maximum of `x` and the first source row that holds it.
     ///
     /// NaN beats every number. An empty list gives 0 and [`MISSING`](crate::MISSING).
-    pub fn max(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+    pub fn max(&self, x: &impl Operand) -> Result<(Tensor, Tensor)> {
         self.check_source(x)?;
-        on_device!(self.device(), lists::max(self, &packed(x)?))
+        on_device!(self.device(), lists::max(self, &packed_view(x)?))
     }
 
-    fn check_source(&self, x: &Tensor) -> Result<usize> {
+    fn check_source(&self, x: &impl Operand) -> Result<usize> {
         let (_, channels) = check::matrix("list reduction", "the features", x)?;
         check::shape("list reduction", "the features", x, &[self.sources, channels])?;
         check::device("list reduction", "the features", x, self.device())?;
         Ok(channels)
     }
-}
-
-/// `out[i] = sum over k of x[table[i, k]] * filter[k]`, channel by channel. `filter` is in the wide type.
-pub fn channelwise(table: &Tensor, x: &Tensor, filter: &Tensor) -> Result<Tensor> {
-    let (_, offsets, channels) = check_channelwise(table, x)?;
-    check::shape("channelwise_conv", "the kernel", filter, &[offsets, channels])?;
-    check::device("channelwise_conv", "the kernel", filter, x.device())?;
-    let filter = cast(filter, check::wide(x.dtype()))?;
-    on_device!(x.device(), lists::channelwise(&packed(table)?, &packed(x)?, &filter))
-}
-
-/// The gradient of [`channelwise`] for its filter, as `f64`.
-pub fn channelwise_gradient(table: &Tensor, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    let (rows, _, channels) = check_channelwise(table, x)?;
-    check::shape("channelwise_conv", "the gradient", gradient, &[rows, channels])?;
-    check::dtype("channelwise_conv", "the gradient", gradient, x.dtype())?;
-    check::device("channelwise_conv", "the gradient", gradient, x.device())?;
-    on_device!(x.device(), lists::channelwise_gradient(&packed(table)?, &packed(x)?, &packed(gradient)?))
-}
-
-fn check_channelwise(table: &Tensor, x: &Tensor) -> Result<(usize, usize, usize)> {
-    let (rows, offsets) = check::matrix("channelwise_conv", "the table", table)?;
-    check::dtype("channelwise_conv", "the table", table, DType::U32)?;
-    check::device("channelwise_conv", "the table", table, x.device())?;
-    Ok((rows, offsets, check::matrix("channelwise_conv", "the features", x)?.1))
 }

@@ -2,40 +2,14 @@
 
 use candle_core::{DType, Result, Tensor};
 
+use crate::View;
 use crate::check::{self, wide};
-use crate::rows::{cast, packed};
+use crate::rows::cast;
+pub use crate::types::loss::{Labelled, Loss};
 
-/// Which loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// Terms: the weighted negative log-likelihood, then the weight. One coefficient, for the former.
-    CrossEntropy,
-    /// Terms, per class: the probability, the probability where the class is the label, and 1 where it is the label.
-    /// Coefficients for the first two.
-    Overlap,
-}
-
-impl Loss {
-    pub(crate) fn terms(self, classes: usize) -> usize {
-        1 + match self {
-            Self::CrossEntropy => 2,
-            Self::Overlap => 3 * classes,
-        }
-    }
-}
-
-/// Logits with their labels, checked against each other.
-#[derive(Clone, Debug)]
-pub struct Labelled {
-    pub(crate) logits: Tensor,
-    pub(crate) labels: Tensor,
-    pub(crate) ignore: i64,
-    pub(crate) class_weights: Option<Tensor>,
-}
-
-impl Labelled {
+impl<'a> Labelled<'a> {
     /// Rows whose label is `ignore` count for nothing.
-    pub fn new(op: &str, logits: &Tensor, labels: &Tensor, ignore: i64, weights: Option<&Tensor>) -> Result<Self> {
+    pub fn new(op: &str, logits: &View<'a>, labels: &Tensor, ignore: i64, weights: Option<&Tensor>) -> Result<Self> {
         let (rows, classes) = check::matrix(op, "the logits", logits)?;
         check::float(op, "the logits", logits)?;
         check::shape(op, "the labels", labels, &[rows])?;
@@ -48,7 +22,7 @@ impl Labelled {
             check::device(op, "the class weights", weights, logits.device())?;
         }
         Ok(Self {
-            logits: packed(logits)?,
+            logits: logits.packed()?,
             labels: cast(labels, DType::I64)?,
             ignore,
             class_weights: weights.map(|weights| cast(weights, wide(logits.dtype()))).transpose()?,
@@ -57,7 +31,7 @@ impl Labelled {
 
     /// The sums over all rows of the loss's terms, then the number of labels that are no class, as `f64`.
     pub fn sums(&self, loss: Loss) -> Result<Tensor> {
-        crate::norm::column_sums(&on_device!(self.logits.device(), loss::terms(self, loss))?)
+        crate::norm::column_sums(&on_device!(self.logits.device(), loss::terms(self, loss))?.into())
     }
 
     /// The gradient for the logits of the sums weighted by `coefficients`.

@@ -2,48 +2,22 @@
 
 use candle_core::{DType, Device, Result, Tensor};
 
+use crate::View;
 use crate::check::{self, wide};
-use crate::rows::{cast, packed};
-
-/// `(x - mean) / sqrt(variance + eps) * weight + bias`, with one value of each per channel.
-#[derive(Clone, Debug)]
-pub struct Norm {
-    /// Subtracted first.
-    pub mean: Tensor,
-    /// The biased variance.
-    pub variance: Tensor,
-    /// Keeps the divisor above zero.
-    pub eps: f64,
-    /// 1 if absent.
-    pub weight: Option<Tensor>,
-    /// 0 if absent.
-    pub bias: Option<Tensor>,
-}
-
-/// What happens to a value before it is stored, in the order of the fields.
-#[derive(Clone, Debug, Default)]
-pub struct Epilogue {
-    /// Added per channel.
-    pub bias: Option<Tensor>,
-    /// Applied per channel.
-    pub norm: Option<Norm>,
-    /// Added per element.
-    pub residual: Option<Tensor>,
-    /// The factor for values below zero: 0 makes a ReLU.
-    pub slope: Option<f64>,
-}
+use crate::rows::cast;
+pub use crate::types::norm::{Epilogue, Norm, Upstream};
 
 /// One value per channel, as a vector in the wide type of `dtype`.
-fn per_channel(name: &str, tensor: &Tensor, channels: usize, dtype: DType, device: &Device) -> Result<Tensor> {
-    check::device("norm", name, tensor, device)?;
-    let flat = cast(tensor, wide(dtype))?.flatten_all()?;
+fn per_channel<'a>(name: &str, values: &View<'a>, channels: usize, dtype: DType, device: &Device) -> Result<View<'a>> {
+    check::device("norm", name, values, device)?;
+    let flat = values.cast(wide(dtype))?.reshape(values.elem_count())?;
     check::shape("norm", name, &flat, &[channels])?;
     Ok(flat)
 }
 
-impl Norm {
+impl Norm<'_> {
     fn checked(&self, channels: usize, dtype: DType, device: &Device) -> Result<Self> {
-        let vector = |name, tensor| per_channel(name, tensor, channels, dtype, device);
+        let vector = |name, values| per_channel(name, values, channels, dtype, device);
         Ok(Self {
             mean: vector("the mean", &self.mean)?,
             variance: vector("the variance", &self.variance)?,
@@ -54,7 +28,7 @@ impl Norm {
     }
 }
 
-impl Epilogue {
+impl Epilogue<'_> {
     /// The form that the devices rely on: contiguous, and fitting an output of this size, type and device.
     pub(crate) fn checked(&self, rows: usize, channels: usize, dtype: DType, device: &Device) -> Result<Self> {
         if let Some(residual) = &self.residual {
@@ -65,36 +39,22 @@ impl Epilogue {
         Ok(Self {
             bias: self.bias.as_ref().map(|bias| per_channel("the bias", bias, channels, dtype, device)).transpose()?,
             norm: self.norm.as_ref().map(|norm| norm.checked(channels, dtype, device)).transpose()?,
-            residual: self.residual.as_ref().map(packed).transpose()?,
+            residual: self.residual.as_ref().map(View::packed).transpose()?,
             slope: self.slope,
         })
     }
 
     /// Applies the epilogue to a matrix, in one pass.
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn apply(&self, x: &View) -> Result<Tensor> {
         let (rows, channels) = check::matrix("norm", "the features", x)?;
         let epilogue = self.checked(rows, channels, x.dtype(), x.device())?;
-        on_device!(x.device(), norm::apply(&packed(x)?, &epilogue))
+        on_device!(x.device(), norm::apply(&x.packed()?, &epilogue))
     }
 }
 
-/// A gradient that has still to pass back through a rectifier.
-#[derive(Clone, Debug)]
-pub struct Upstream {
-    /// The gradient after the rectifier.
-    pub gradient: Tensor,
-    /// The rectifier's output and its slope below zero.
-    pub rectifier: Option<(Tensor, f64)>,
-}
-
-impl Upstream {
-    /// A gradient with no rectifier in its way.
-    pub fn plain(gradient: &Tensor) -> Self {
-        Self { gradient: gradient.clone(), rectifier: None }
-    }
-
-    fn checked(&self, x: &Tensor) -> Result<Self> {
-        let alike = |name, tensor| check::alike("norm", name, tensor, x).and_then(|()| packed(tensor));
+impl<'a> Upstream<'a> {
+    fn checked(&self, x: &View) -> Result<Self> {
+        let alike = |name, values: &View<'a>| check::alike("norm", name, values, x).and_then(|()| values.packed());
         Ok(Self {
             gradient: alike("the gradient", &self.gradient)?,
             rectifier: match &self.rectifier {
@@ -105,26 +65,26 @@ impl Upstream {
     }
 }
 
-/// Per channel, the sums of `x` and of its squares: `f64 [2, channels]`.
-pub fn moments(x: &Tensor) -> Result<Tensor> {
-    gradient_sums(&Upstream::plain(x), x)
-}
-
 /// Per channel, the sum of `x`, as `f64`.
-pub fn column_sums(x: &Tensor) -> Result<Tensor> {
-    moments(x)?.get(0)
-}
-
-/// Per channel, the sums of the gradient and of its products with `x`: `f64 [2, channels]`.
-pub fn gradient_sums(upstream: &Upstream, x: &Tensor) -> Result<Tensor> {
+pub fn column_sums(x: &View) -> Result<Tensor> {
     check::matrix("norm", "the features", x)?;
-    on_device!(x.device(), norm::gradient_sums(&upstream.checked(x)?, &packed(x)?))
+    let x = x.packed()?;
+    on_device!(x.device(), norm::gradient_sums(&Upstream::plain(x.clone()), &x, None))?.get(0)
 }
 
-/// The mean and biased variance, in the wide type of `dtype`, of `count` rows with these [`moments`].
-pub fn statistics(moments: &Tensor, count: usize, dtype: DType) -> Result<(Tensor, Tensor)> {
-    let moments = checked_sums(moments, moments.dim(1)?, moments.device())?;
-    on_device!(moments.device(), norm::statistics(&moments, count.max(1), wide(dtype)))
+/// Per channel, the sums of the gradient and of its products with `x - mean`: `f64 [2, channels]`.
+pub fn gradient_sums(upstream: &Upstream, x: &View, mean: &View) -> Result<Tensor> {
+    let (_, channels) = check::matrix("norm", "the features", x)?;
+    let mean = per_channel("the mean", mean, channels, x.dtype(), x.device())?;
+    on_device!(x.device(), norm::gradient_sums(&upstream.checked(x)?, &x.packed()?, Some(&mean)))
+}
+
+/// The mean and biased variance of each channel, in the wide type of `dtype`; zeros if there are no rows.
+///
+/// The sums are of distances from the first row, so a mean far from zero costs the variance no digits.
+pub fn statistics(x: &View, dtype: DType) -> Result<(Tensor, Tensor)> {
+    check::matrix("norm", "the features", x)?;
+    on_device!(x.device(), norm::statistics(&x.packed()?, wide(dtype)))
 }
 
 /// In place, `running = keep * running + gain * batch`.
@@ -146,12 +106,12 @@ pub fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor
 /// The gradient of a norm's input `x`.
 ///
 /// If the statistics came from the batch, `batch` holds its [`gradient_sums`] and its number of rows.
-pub fn input_gradient(upstream: &Upstream, x: &Tensor, norm: &Norm, batch: Option<(&Tensor, usize)>) -> Result<Tensor> {
+pub fn input_gradient(upstream: &Upstream, x: &View, norm: &Norm, batch: Option<(&Tensor, usize)>) -> Result<Tensor> {
     let (_, channels) = check::matrix("norm", "the features", x)?;
     let norm = norm.checked(channels, x.dtype(), x.device())?;
     let sums = batch.map(|(sums, _)| checked_sums(sums, channels, x.device())).transpose()?;
     let count = batch.map_or(1, |(_, count)| count.max(1));
-    on_device!(x.device(), norm::input_gradient(&upstream.checked(x)?, &packed(x)?, &norm, sums.as_ref(), count))
+    on_device!(x.device(), norm::input_gradient(&upstream.checked(x)?, &x.packed()?, &norm, sums.as_ref(), count))
 }
 
 fn checked_sums(sums: &Tensor, channels: usize, device: &Device) -> Result<Tensor> {

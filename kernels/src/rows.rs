@@ -2,11 +2,37 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
-use crate::check;
+use crate::types::view::Source;
+use crate::{Operand, View, check};
 
 /// `tensor` in row-major order and outside the graph. Copies only if it must.
 pub fn packed(tensor: &Tensor) -> Result<Tensor> {
     if tensor.is_contiguous() { Ok(tensor.detach()) } else { copy(tensor) }
+}
+
+/// [`packed`] for any operand.
+pub(crate) fn packed_view(x: &impl Operand) -> Result<View<'_>> {
+    x.source().view().packed()
+}
+
+impl View<'_> {
+    /// The elements in row-major order. Copies only if it must.
+    pub fn packed(&self) -> Result<Self> {
+        match self.source() {
+            Source::Tensor(tensor) => packed(tensor).map(Self::from),
+            Source::Slice(_) => Ok(self.clone()),
+        }
+    }
+
+    /// The elements in row-major order as `dtype`. Copies only if it must.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let packed = self.packed()?;
+        if self.dtype() == dtype {
+            Ok(packed)
+        } else {
+            on_device!(self.device(), rows::cast(&packed, dtype)).map(Self::from)
+        }
+    }
 }
 
 /// A row-major copy. Unlike candle's, it also takes `i32` on a GPU.
@@ -25,47 +51,47 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
 
 /// `tensor` in row-major order as `dtype`. Copies only if it must.
 pub fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    let tensor = packed(tensor)?;
-    if tensor.dtype() == dtype { Ok(tensor) } else { on_device!(tensor.device(), rows::cast(&tensor, dtype)) }
+    View::from(tensor).cast(dtype)?.to_tensor()
 }
 
 /// `out[i] = x[index[i]]` along the first axis, or zeros where `x` has no such row.
-pub fn gather(x: &Tensor, index: &Tensor) -> Result<Tensor> {
+pub fn gather(x: &impl Operand, index: &Tensor) -> Result<Tensor> {
+    let x = packed_view(x)?;
     let rows = check::index("gather", index, x.device())?;
     let mut shape = x.dims().to_vec();
     let Some(first) = shape.first_mut() else { bail!("gather: a scalar has no rows") };
     *first = rows;
-    on_device!(x.device(), rows::gather(&packed(x)?, &packed(index)?, &shape))
+    on_device!(x.device(), rows::gather(&x, &packed(index)?, &shape))
 }
 
 /// Puts matrices with equally many rows side by side.
-pub fn concat_columns(parts: &[&Tensor]) -> Result<Tensor> {
+pub fn concat_columns(parts: &[impl Operand]) -> Result<Tensor> {
+    let parts = parts.iter().map(packed_view).collect::<Result<Vec<_>>>()?;
     let Some(first) = parts.first() else { bail!("concatenate: there are no tensors") };
     let (rows, _) = check::matrix("concatenate", "each tensor", first)?;
     let mut columns = 0;
-    for part in parts {
+    for part in &parts {
         let (_, width) = check::matrix("concatenate", "each tensor", part)?;
         check::shape("concatenate", "each tensor", part, &[rows, width])?;
         check::dtype("concatenate", "each tensor", part, first.dtype())?;
         check::device("concatenate", "each tensor", part, first.device())?;
         columns += width;
     }
-    let parts = parts.iter().map(|part| packed(part)).collect::<Result<Vec<_>>>()?;
     on_device!(first.device(), rows::concat_columns(&parts, rows, columns))
 }
 
 /// Puts matrices with equally many columns one below the other.
-pub fn concat_rows(parts: &[&Tensor]) -> Result<Tensor> {
+pub fn concat_rows(parts: &[impl Operand]) -> Result<Tensor> {
     let Some(first) = parts.first() else { bail!("concatenate: there are no tensors") };
     let (_, columns) = check::matrix("concatenate", "each tensor", first)?;
     let (mut rows, mut flat) = (0, Vec::new());
     for part in parts {
         let (height, _) = check::matrix("concatenate", "each tensor", part)?;
         check::shape("concatenate", "each tensor", part, &[height, columns])?;
-        flat.push(packed(part)?.reshape((1, height * columns))?);
+        flat.push(packed_view(part)?.reshape((1, height * columns))?);
         rows += height;
     }
-    concat_columns(&flat.iter().collect::<Vec<_>>())?.reshape((rows, columns))
+    concat_columns(&flat)?.reshape((rows, columns))
 }
 
 /// The positions, ascending, at which a `u8` vector is not zero.

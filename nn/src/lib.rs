@@ -6,9 +6,12 @@
 mod layers;
 mod models;
 mod module;
+mod names;
 mod optim;
 mod parameters;
+mod role;
 mod schedule;
+mod sequential;
 mod weights;
 
 #[doc(hidden)]
@@ -16,9 +19,11 @@ pub mod atomic;
 pub mod points;
 pub mod spconv;
 
-pub use layers::activation::{Activation, Apply, Dropout};
+pub use layers::activation::Activation;
+pub use layers::apply::Apply;
 pub use layers::batch_norm::{BatchNorm, BatchNormConfig};
 pub use layers::conv::{ChannelwiseConv, Conv, ConvConfig};
+pub use layers::dropout::Dropout;
 pub use layers::group_norm::GroupNorm;
 pub use layers::linear::Linear;
 pub use layers::normed::{ConvNorm, LinearNorm};
@@ -26,10 +31,11 @@ pub use layers::pool::Pool;
 pub use models::block::{BlockConfig, BlockKind, ResidualBlock, SqueezeExcite};
 pub use models::minkunet::{MinkUNet, MinkUNetConfig};
 pub use models::resnet::{ResNet, ResNetConfig};
-pub use module::{Sequential, SparseModule};
+pub use module::SparseModule;
 pub use optim::{AdamW, AdamWConfig, Sgd, SgdConfig};
 pub use parameters::Parameters;
 pub use schedule::Schedule;
+pub use sequential::Sequential;
 pub use weights::Weights;
 
 /// Losses for classifying rows.

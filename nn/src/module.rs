@@ -1,76 +1,60 @@
 //! The trait of layers and models.
 
-use candle_core::Result;
-use candle_minkowski_sparse_tensor::{Precision, SparseTensor};
+use std::io;
+
+use candle_core::{Error, Result};
+use candle_minkowski_sparse_tensor::{Features, Precision, SparseTensor};
 
 /// A layer or a model: candle's `ModuleT`, for a [`SparseTensor`] or a
 /// [`TensorField`](candle_minkowski_sparse_tensor::TensorField).
+///
+/// A module of your own needs only `forward_t`. The [`Mode`](candle_minkowski_sparse_tensor::Mode) of its input reaches
+/// its layers by itself.
 pub trait SparseModule<X = SparseTensor> {
-    /// With `train`, batch norms use and track the batch's statistics, and dropout is on.
+    /// With `train`, batch norms use the batch's statistics, and dropout is on.
     fn forward_t(&self, x: &X, train: bool) -> Result<X>;
 
-    /// Chooses how the module's convolutions multiply. A model passes it on to its layers; by default nothing changes.
-    fn set_precision(&mut self, _precision: Precision) -> Result<()> {
-        Ok(())
+    /// Runs the module for inference, also in the middle of its training: it records no graph, and folds each norm into
+    /// its convolution.
+    fn infer(&self, x: &X) -> Result<X>
+    where
+        X: Features,
+    {
+        let mode = x.mode();
+        Ok(self.forward_t(&x.with_mode(mode.clone().record(false)), false)?.detach().with_mode(mode))
     }
 
-    /// Continues as if `passes` training passes had run, so that a resumed run drops out what an unbroken one would.
-    /// A model passes it on to its [`Dropout`](crate::Dropout) layers.
+    /// Chooses how the module's products multiply where the mode does not. A module may pass it to some layers only.
+    ///
+    /// By default this is an error, since it cannot reach them.
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        if precision == Precision::Native {
+            return Ok(());
+        }
+        let message = format!(
+            "{} has no `set_precision`; give the precision with its input, as in \
+             `x.with_mode(Mode::default().precision(Precision::{precision:?}))`",
+            std::any::type_name::<Self>()
+        );
+        Err(Error::Io(io::Error::new(io::ErrorKind::Unsupported, message)))
+    }
+
+    /// Sets the number of training passes so far, from which dropout draws where the mode has no step.
     fn seek(&self, _passes: u64) {}
 }
 
-/// Modules that run one after the other.
-///
-/// ```
-/// # use candle_core::{DType, Device};
-/// # use candle_minkowski_coordinate_map::Window;
-/// # use candle_minkowski_nn::{Activation, Conv, Parameters, Sequential};
-/// let vb = Parameters::new(0).builder(DType::F32, &Device::Cpu);
-/// let net: Sequential = Sequential::new().then(Conv::new(3, 16, Window::cube([3; 3]), vb.pp(0))?).then(Activation::Relu);
-/// # Ok::<(), candle_core::Error>(())
-/// ```
-pub struct Sequential<X = SparseTensor>(Vec<Box<dyn SparseModule<X> + Send + Sync>>);
-
-impl<X> Default for Sequential<X> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
+/// Whether this came from the default `set_precision`. The kind is all that an error of candle's lets us match on.
+pub(crate) fn lacks_set_precision(error: &Error) -> bool {
+    matches!(error, Error::Io(error) if error.kind() == io::ErrorKind::Unsupported)
 }
 
-impl<X> Sequential<X> {
-    /// No modules yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Appends a module.
-    pub fn then(mut self, module: impl SparseModule<X> + Send + Sync + 'static) -> Self {
-        self.0.push(Box::new(module));
-        self
-    }
-
-    /// Takes its input, so that inference frees it after the first module.
-    pub(crate) fn consume(&self, x: X, train: bool) -> Result<X> {
-        self.0.iter().try_fold(x, |x, module| module.forward_t(&x, train))
-    }
+/// `set_precision` for a layer that multiplies no matrices.
+macro_rules! no_products {
+    () => {
+        fn set_precision(&mut self, _: candle_minkowski_sparse_tensor::Precision) -> candle_core::Result<()> {
+            Ok(())
+        }
+    };
 }
 
-impl<X: Clone> SparseModule<X> for Sequential<X> {
-    fn forward_t(&self, x: &X, train: bool) -> Result<X> {
-        self.consume(x.clone(), train)
-    }
-
-    fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        self.0.iter_mut().try_for_each(|module| module.set_precision(precision))
-    }
-
-    fn seek(&self, passes: u64) {
-        self.0.iter().for_each(|module| module.seek(passes));
-    }
-}
-
-impl<X> std::fmt::Debug for Sequential<X> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Sequential({} modules)", self.0.len())
-    }
-}
+pub(crate) use no_products;

@@ -14,11 +14,8 @@ use rand_distr::StandardNormal;
 
 use crate::Weights;
 use crate::layers::with_fans;
-
-/// Whether this names something that a batch norm tracks, as opposed to something that is learned.
-pub(crate) fn is_statistic(name: &str) -> bool {
-    matches!(name.rsplit('.').next(), Some("running_mean" | "running_var" | "num_batches_tracked"))
-}
+use crate::names::{Name, is_statistic};
+use crate::role::Role;
 
 /// The named variables of a model: candle's `VarMap`, with repeatable initial values and a fixed order.
 ///
@@ -37,12 +34,13 @@ pub(crate) fn is_statistic(name: &str) -> bool {
 pub struct Parameters {
     seed: u64,
     variables: Arc<Mutex<BTreeMap<String, Var>>>,
+    names: Arc<Mutex<Vec<Arc<Name>>>>,
 }
 
 impl Parameters {
     /// No variables yet.
     pub fn new(seed: u64) -> Self {
-        Self { seed, variables: Arc::default() }
+        Self { seed, variables: Arc::default(), names: Arc::default() }
     }
 
     /// A builder for a model to train: it makes each variable on first use. Layers under one name share theirs.
@@ -50,9 +48,9 @@ impl Parameters {
         VarBuilder::from_backend(Box::new(Source { parameters: self.clone(), tracked: true }), dtype, device.clone())
     }
 
-    /// A builder for a model that shares these variables but records no graph, for validation or a frozen backbone.
+    /// A builder for a model that follows these variables but cannot change them, such as a frozen backbone.
     ///
-    /// candle has no `no_grad`: a model from [`builder`](Self::builder) keeps its activations even in evaluation.
+    /// Its weights get no gradient, and its batch norms leave their running statistics alone even with `train` on.
     pub fn frozen_builder(&self, dtype: DType, device: &Device) -> VarBuilder<'static> {
         VarBuilder::from_backend(Box::new(Source { parameters: self.clone(), tracked: false }), dtype, device.clone())
     }
@@ -117,7 +115,9 @@ impl SimpleBackend for Source {
                 bail!("{name}: a tensor of shape {shape:?} does not fit in memory")
             }
             let value = self.parameters.draw(&shape, name, init)?.to_dtype(dtype)?.contiguous()?.to_device(device)?;
-            self.parameters.variables.lock().entry(name.into()).or_insert(Var::from_tensor(&value)?);
+            let new = Var::from_tensor(&value)?;
+            let variable = self.parameters.variables.lock().entry(name.into()).or_insert(new).clone();
+            self.parameters.names.lock().push(Name::give(&variable, name));
         }
         let tensor = self.get_unchecked(name, dtype, device)?;
         if tensor.shape() != &shape {
@@ -127,6 +127,9 @@ impl SimpleBackend for Source {
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
+        if let Some(answer) = Role::Twin.answer(name).filter(|_| !self.tracked) {
+            return answer;
+        }
         let Some(variable) = self.parameters.variables.lock().get(name).cloned() else {
             bail!("there is no variable {name}")
         };
@@ -137,7 +140,8 @@ impl SimpleBackend for Source {
                 variable.device().location()
             )
         }
-        Ok(if self.tracked { variable.into_inner() } else { variable.as_detached_tensor() })
+        // candle's batch norm would copy a statistic that is not a variable, and so stop following it.
+        Ok(if self.tracked || is_statistic(name) { variable.into_inner() } else { variable.as_detached_tensor() })
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

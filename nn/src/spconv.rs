@@ -20,10 +20,9 @@
 
 use candle_core::{Result, bail};
 use candle_minkowski_coordinate_map::{Target, Window};
-use candle_minkowski_sparse_tensor::Filter;
 use candle_nn::VarBuilder;
 
-use crate::layers::{per_channel, uniform_for, with_fans};
+use crate::layers::{filter, per_channel, uniform_for, with_fans};
 use crate::{Conv, ConvConfig};
 
 /// `SubMConv`: the outputs are the inputs, and the kernel is centred. Sizes must be odd and the stride 1.
@@ -77,13 +76,13 @@ fn build(
     let init = config.init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
     let weight = vb.get_with_hints([&[out_channels], sizes, &[in_channels]].concat(), "weight", init)?;
     let bias = config.bias.then(|| per_channel(out_channels, "bias", default, &vb)).transpose()?;
-    let filter = if window.is_pointwise()? {
+    let kernel = if window.is_pointwise()? {
         // spconv reads this weight's memory as `[in, out]`, whatever its shape says.
-        Filter::new(weight.reshape((in_channels, out_channels))?, bias)?
+        weight.reshape((in_channels, out_channels))?
     } else {
         // Our first axis varies fastest, and spconv's last.
         let axes: Vec<_> = (1..=sizes.len()).rev().chain([sizes.len() + 1, 0]).collect();
-        Filter::new(weight.permute(axes)?, bias)?
+        weight.permute(axes)?
     };
-    Ok(Conv { filter: filter.named(&vb.prefix()), window, target, transposed: false })
+    Ok(Conv { filter: filter(kernel, bias, &vb)?, window, target, transposed: false })
 }

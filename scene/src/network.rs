@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use candle_core::Result;
 use candle_minkowski::nn::{
-    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, SparseModule,
+    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, Sequential,
+    SparseModule,
 };
 use candle_minkowski::{Features, Precision, Reduction, TensorField};
 use candle_nn::VarBuilder;
@@ -20,22 +21,19 @@ pub trait PointNetwork: SparseModule<TensorField> + Send + Sync + 'static {}
 
 impl<N: SparseModule<TensorField> + Send + Sync + 'static> PointNetwork for N {}
 
-/// Makes a network of any type.
-pub(crate) type Constructor<'a> = Arc<dyn Fn(&Config, VarBuilder) -> Result<Box<dyn PointNetwork>> + 'a>;
+/// A network of any type. As a `Sequential`, it takes a precision whether or not it has a `set_precision` itself.
+pub(crate) type AnyNetwork = Sequential<TensorField>;
+
+pub(crate) type Constructor<'a> = Arc<dyn Fn(&Config, VarBuilder) -> Result<AnyNetwork> + 'a>;
 
 pub(crate) fn boxed<'a, N: PointNetwork>(new: impl Fn(&Config, VarBuilder) -> Result<N> + 'a) -> Constructor<'a> {
-    Arc::new(move |config, vb| Ok(Box::new(new(config, vb)?)))
+    Arc::new(move |config, vb| Ok(Sequential::new().then(new(config, vb)?)))
 }
 
-/// Class scores for the points of `input`, checked because the network may be the user's.
-pub(crate) fn scores(
-    network: &dyn PointNetwork,
-    input: &TensorField,
-    config: &Config,
-    train: bool,
-) -> crate::Result<candle_core::Tensor> {
-    let scores = network.forward_t(input, train)?.features().to_dtype(candle_core::DType::F32)?;
-    let (found, expected) = (scores.dims(), [input.features().dim(0)?, config.classes.len()]);
+/// The class scores in a network's `output` for `input`, checked because the network may be the user's.
+pub(crate) fn scores(input: &TensorField, output: &TensorField, config: &Config) -> crate::Result<candle_core::Tensor> {
+    let scores = output.features().to_dtype(candle_core::DType::F32)?;
+    let (found, expected) = (scores.dims(), [input.rows(), config.classes.len()]);
     crate::error::ensure!(found == expected, "the network gave scores of shape {found:?}, not {expected:?}");
     Ok(scores)
 }
@@ -46,7 +44,7 @@ pub(crate) struct StockNetwork {
     points: Option<PointLayers>,
 }
 
-/// The layers before and after the voxels.
+/// The layers before and after the voxels. They are never int8: they tell centimetres apart, and cost little.
 struct PointLayers {
     embed: LinearNorm,
     head: LinearNorm,
@@ -63,7 +61,7 @@ impl StockNetwork {
         let points = PointLayers {
             embed: dense(inputs, width, vb.pp("embed"))?,
             head: dense(3 * width, 2 * width, vb.pp("head"))?,
-            classifier: Linear::new(2 * width, classes, true, vb.pp("classifier"))?,
+            classifier: Linear::new(2 * width, classes, true, vb.pp("classifier"))?.never_int8(),
         };
         Ok(Self { unet: MinkUNet::new(width, 2 * width, &shape, vb)?, points: Some(points) })
     }
@@ -79,14 +77,13 @@ impl SparseModule<TensorField> for StockNetwork {
         classifier.forward_t(&head.forward_t(&own.cat_slice(&through_voxels(&own)?)?, train)?, train)
     }
 
-    /// The point layers stay as they are: they tell centimetres apart, and cost little.
     fn set_precision(&mut self, precision: Precision) -> Result<()> {
         self.unet.set_precision(precision)
     }
 }
 
 fn dense(inputs: usize, outputs: usize, vb: VarBuilder) -> Result<LinearNorm> {
-    let linear = Linear::new(inputs, outputs, false, vb.clone())?;
+    let linear = Linear::new(inputs, outputs, false, vb.clone())?.never_int8();
     Ok(LinearNorm::new(linear, BatchNorm::new(outputs, BatchNormConfig::default(), vb)?))
 }
 

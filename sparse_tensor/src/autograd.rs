@@ -1,91 +1,87 @@
-//! Makes a kernel's result a node of candle's graph.
+//! Makes an [`Op`] a node of candle's graph.
 //!
-//! A candle custom op takes at most three tensors and computes on raw storage, once per device. Here an op calls the
-//! kernels on tensors, and [`attach`] wraps the result with its backward pass, for any number of inputs: the node holds
-//! its first tracked input and a chain of empty nodes, each of which hands one more input its gradient.
+//! A candle custom op takes at most three tensors and computes on raw storage, once per device. Here the op runs on
+//! views, and its result is wrapped afterwards, for any number of inputs: the node holds its first tracked input and a
+//! chain of empty nodes, each of which hands one more input its gradient.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use candle_core::{CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Layout, Result, Shape, Storage, Tensor, bail};
-use candle_minkowski_kernels::{rows, storage};
+use candle_minkowski_kernels::{View, rows, storage};
 use parking_lot::Mutex;
 
-/// What a backward pass works from. No tensor in it is tracked.
-pub(crate) struct Saved<'a> {
-    /// In the order given to [`attach`].
-    pub(crate) inputs: &'a [Tensor],
-    pub(crate) output: &'a Tensor,
-    /// The gradient of the output.
-    pub(crate) gradient: &'a Tensor,
-    wanted: &'a [bool],
+use crate::op::{Gradients, Inputs, Op, Output};
+
+/// `op` of `inputs`, in the graph if any of them is.
+pub(crate) fn apply(op: impl Op, inputs: &[&Tensor]) -> Result<Tensor> {
+    let recording = Recording::new(inputs, true);
+    let (output, saved) = op.forward(recording.inputs())?;
+    recording.finish(op, saved, output)
 }
 
-impl Saved<'_> {
-    /// Whether input `index` needs a gradient.
-    pub(crate) fn wants(&self, index: usize) -> bool {
-        self.wanted[index]
-    }
-
-    /// The gradient of input `index`, computed only if it is needed.
-    pub(crate) fn if_wanted(&self, index: usize, gradient: impl FnOnce() -> Result<Tensor>) -> Result<Option<Tensor>> {
-        self.wants(index).then(gradient).transpose()
-    }
+/// The two halves of [`apply`], for a caller that also needs what the forward pass saved.
+pub(crate) struct Recording<'a, T> {
+    tensors: &'a [T],
+    views: Vec<View<'static>>,
+    wanted: Vec<bool>,
 }
 
-type Backward = dyn Fn(Saved) -> Result<Vec<Option<Tensor>>> + Send + Sync;
+impl<'a, T: Borrow<Tensor>> Recording<'a, T> {
+    /// Without `record`, no input counts as tracked.
+    pub(crate) fn new(tensors: &'a [T], record: bool) -> Self {
+        let each = tensors.iter().map(|tensor| (View::from(tensor.borrow()), record && tensor.borrow().track_op()));
+        let (views, wanted) = each.unzip();
+        Self { tensors, views, wanted }
+    }
 
-/// `output` as a function of `inputs`.
-///
-/// `output` must be fresh from a kernel, with no other handle to its storage, because the node takes that over.
-/// `backward` returns a gradient for each input that [`Saved::wants`]; each is given its input's shape and type here.
-pub(crate) fn attach(
-    name: &'static str,
-    inputs: &[&Tensor],
-    output: Tensor,
-    backward: impl Fn(Saved) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
-) -> Result<Tensor> {
-    let wanted: Vec<_> = inputs.iter().map(|input| input.track_op()).collect();
-    let tracked: Vec<_> = (0..inputs.len()).filter(|&index| wanted[index]).collect();
-    let Some((&first, others)) = tracked.split_first() else { return Ok(output) };
-    let detached = inputs.iter().map(|input| input.detach()).collect();
-    let op = Arc::new(Op { name, inputs: detached, wanted, backward: Box::new(backward), waiting: Mutex::default() });
-    let node = |index: usize, value: Tensor, rest: Option<Tensor>| {
-        let shape = value.shape().clone();
-        let node = Node {
-            op: op.clone(),
-            index,
-            leads: index == first,
-            value: Mutex::new(Some(storage::take(value)?)),
-            shape,
+    pub(crate) fn inputs(&self) -> Inputs<'_> {
+        Inputs { views: &self.views, wanted: &self.wanted }
+    }
+
+    /// `output` as a function of the inputs. The node takes its storage over.
+    pub(crate) fn finish<O: Op>(self, op: O, saved: O::Saved, output: Tensor) -> Result<Tensor> {
+        let Self { tensors, views, wanted } = self;
+        let tracked: Vec<_> = (0..tensors.len()).filter(|&index| wanted[index]).collect();
+        let Some((&first, others)) = tracked.split_first() else { return Ok(output) };
+        let backward: Box<Backward> = Box::new(move |inputs, output| op.backward(inputs, &saved, output));
+        let op = Arc::new(Recorded { name: O::NAME, views, wanted, backward, waiting: Mutex::default() });
+        let node = |index: usize, value: Tensor, rest: Option<Tensor>| {
+            let (shape, value) = (value.shape().clone(), Mutex::new(Some(storage::take(value)?)));
+            let (input, node) =
+                (tensors[index].borrow(), Node { op: op.clone(), index, leads: index == first, value, shape });
+            match rest {
+                Some(rest) => input.apply_op2(&rest, node),
+                None => input.apply_op1(node),
+            }
         };
-        match rest {
-            Some(rest) => inputs[index].apply_op2(&rest, node),
-            None => inputs[index].apply_op1(node),
-        }
-    };
-    let link = |rest, &index| node(index, Tensor::zeros(0, DType::F32, output.device())?, rest).map(Some);
-    let chain = others.iter().rev().try_fold(None, link)?;
-    node(first, output, chain)
+        let link = |rest, &index| node(index, Tensor::zeros(0, DType::F32, output.device())?, rest).map(Some);
+        let chain = others.iter().rev().try_fold(None, link)?;
+        node(first, output, chain)
+    }
 }
 
-struct Op {
+type Backward = dyn Fn(Inputs, Output) -> Result<Gradients> + Send + Sync;
+
+/// An op whose forward pass has run.
+struct Recorded {
     name: &'static str,
-    inputs: Vec<Tensor>,
+    views: Vec<View<'static>>,
     wanted: Vec<bool>,
     backward: Box<Backward>,
     /// Gradients between the leading node, which computes them all, and their own. Threads may share a graph.
     waiting: Mutex<HashMap<(ThreadId, usize), Tensor>>,
 }
 
-impl Op {
+impl Recorded {
     fn differentiate(&self, output: &Tensor, gradient: &Tensor) -> Result<()> {
-        let (output, gradient) = (&output.detach(), &rows::packed(gradient)?);
-        let gradients = (self.backward)(Saved { inputs: &self.inputs, output, gradient, wanted: &self.wanted })?;
-        for (index, (gradient, input)) in gradients.into_iter().zip(&self.inputs).enumerate() {
+        let output = Output { values: &output.into(), gradient: &View::from(gradient).packed()? };
+        let gradients = (self.backward)(Inputs { views: &self.views, wanted: &self.wanted }, output)?;
+        for (index, (gradient, input)) in gradients.into_iter().zip(&self.views).enumerate() {
             if let Some(gradient) = gradient.filter(|_| self.wanted[index]) {
-                let gradient = rows::cast(&gradient, input.dtype())?.reshape(input.shape())?;
+                let gradient = rows::cast(&gradient, input.dtype())?.reshape(input.dims())?;
                 self.waiting.lock().insert((thread::current().id(), index), gradient);
             }
         }
@@ -94,7 +90,7 @@ impl Op {
 }
 
 struct Node {
-    op: Arc<Op>,
+    op: Arc<Recorded>,
     /// The input that this node holds.
     index: usize,
     leads: bool,
@@ -168,4 +164,39 @@ impl CustomOp2 for Node {
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
         Ok((self.input_gradient(output, gradient)?, Some(rest.detach())))
     }
+}
+
+// TEMPORARY
+pub(crate) struct Saved<'a> {
+    pub(crate) inputs: Vec<Tensor>,
+    pub(crate) gradient: &'a Tensor,
+    wanted: &'a [bool],
+}
+impl Saved<'_> {
+    pub(crate) fn wants(&self, index: usize) -> bool {
+        self.wanted[index]
+    }
+}
+struct Closure<F>(F);
+impl<F: Fn(Saved) -> Result<Gradients> + Send + Sync + 'static> Op for Closure<F> {
+    const NAME: &'static str = "op";
+    type Saved = ();
+    fn forward(&self, _: Inputs) -> Result<(Tensor, ())> {
+        bail!("no")
+    }
+    fn backward(&self, inputs: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        (self.0)(Saved {
+            inputs: inputs.views.iter().map(View::to_tensor).collect::<Result<_>>()?,
+            gradient: &output.gradient.to_tensor()?,
+            wanted: inputs.wanted,
+        })
+    }
+}
+pub(crate) fn attach(
+    _: &'static str,
+    inputs: &[&Tensor],
+    output: Tensor,
+    backward: impl Fn(Saved) -> Result<Gradients> + Send + Sync + 'static,
+) -> Result<Tensor> {
+    Recording::new(inputs, true).finish(Closure(backward), (), output)
 }

@@ -1,12 +1,17 @@
 //! What sparse tensors and tensor fields have in common.
 
+use std::sync::Arc;
+
 use candle_core::{DType, Module, Result, Tensor, bail};
 use candle_minkowski_coordinate_map::{CoordinateMapManager, KernelMap};
-use candle_minkowski_kernels::{check, elementwise, rows};
+use candle_minkowski_kernels::check;
+use candle_minkowski_kernels::elementwise::Function;
 
-use crate::Filter;
-use crate::autograd::attach;
+use self::sealed::Parts;
+use crate::autograd::apply;
 use crate::fused::{self, Shortcut, Stage};
+use crate::ops::elementwise::{Activate, Cast, Dropout};
+use crate::{Filter, Mode};
 
 /// Rows of features with somewhere to be: a [`SparseTensor`](crate::SparseTensor) or a
 /// [`TensorField`](crate::TensorField). Every method keeps the rows and their order.
@@ -21,7 +26,17 @@ pub trait Features: Sized + Clone + sealed::Sealed {
     fn with_features(&self, features: Tensor) -> Result<Self> {
         check_features("with_features", &features, self.rows())?;
         check::device("with_features", "the features", &features, self.features().device())?;
-        Ok(self.replace(sealed::Fitting(features)))
+        Ok(self.replace(Parts::new(features, self.manager())))
+    }
+
+    /// How ops on these features run.
+    fn mode(&self) -> Mode {
+        Mode::of(self.manager())
+    }
+
+    /// The same rows and features in another mode, which ops pass on to their results.
+    fn with_mode(&self, mode: Mode) -> Self {
+        self.replace(Parts::new(self.features().clone(), &self.manager().held_by(Arc::new(mode))))
     }
 
     /// The number of rows.
@@ -70,39 +85,62 @@ pub trait Features: Sized + Clone + sealed::Sealed {
         if !(0.0..=1.0).contains(&probability) {
             bail!("dropout: the probability must be from 0 to 1, not {probability}")
         }
-        let drop = move |x: &Tensor| elementwise::dropout(x, probability, seed);
-        let x = self.features();
-        self.with_features(attach("dropout", &[x], drop(x)?, move |saved| Ok(vec![Some(drop(saved.gradient)?)]))?)
+        self.with_features(apply(Dropout { probability, seed }, &[self.features()])?)
     }
 
     /// The features in another float type.
     fn to_dtype(&self, dtype: DType) -> Result<Self> {
-        let x = self.features();
-        if x.dtype() == dtype {
+        if self.features().dtype() == dtype {
             return Ok(self.clone());
         }
-        self.with_features(attach("to_dtype", &[x], rows::cast(x, dtype)?, |saved| {
-            Ok(vec![Some(saved.gradient.clone())])
-        })?)
+        self.with_features(apply(Cast(dtype), &[self.features()])?)
     }
 
     /// The same values outside the autograd graph.
     fn detach(&self) -> Self {
-        self.replace(sealed::Fitting(self.features().detach()))
+        self.replace(Parts::new(self.features().detach(), self.manager()))
     }
 
     #[doc(hidden)]
     fn through(&self, stage: Stage) -> Result<Self> {
-        self.with_features(fused::run(self.manager(), self.features(), vec![stage], Shortcut::None)?)
+        self.with_features(fused::run(self, &[stage], &Shortcut::None)?)
+    }
+
+    #[doc(hidden)]
+    fn activate(&self, function: Function) -> Result<Self> {
+        self.with_features(apply(Activate(function), &[self.features()])?)
     }
 }
 
 pub(crate) mod sealed {
-    /// Features that are known to fit. Only this crate can make them, so only it can call `replace`.
-    pub struct Fitting(pub(crate) candle_core::Tensor);
+    use std::sync::Arc;
+
+    use candle_core::Tensor;
+    use candle_minkowski_coordinate_map::CoordinateMapManager;
+
+    use crate::Mode;
+
+    /// Features that are known to fit, and the handle that carries their mode. Only this crate can make them, so only
+    /// it can call `replace`.
+    #[derive(Clone)]
+    pub struct Parts {
+        pub(crate) features: Tensor,
+        pub(crate) manager: CoordinateMapManager,
+    }
+
+    impl Parts {
+        /// In a mode that does not record, the features leave the graph here, whatever computed them.
+        pub(crate) fn new(features: Tensor, manager: &CoordinateMapManager) -> Self {
+            match manager.holder::<Mode>() {
+                Some(mode) if mode.records() => Self { features, manager: manager.clone() },
+                Some(_) => Self { features: features.detach(), manager: manager.clone() },
+                None => Self { features, manager: manager.held_by(Arc::new(Mode::default())) },
+            }
+        }
+    }
 
     pub trait Sealed {
-        fn replace(&self, features: Fitting) -> Self;
+        fn replace(&self, parts: Parts) -> Self;
     }
 }
 

@@ -12,7 +12,7 @@ use candle_minkowski_kernels::{check, coordinates, rows as raw};
 use parking_lot::Mutex;
 
 use crate::features::check_features;
-use crate::features::sealed::{Fitting, Sealed};
+use crate::features::sealed::{Parts, Sealed};
 use crate::ops::rows;
 use crate::{Features, MissingCorners, Pooling, Reduction, SparseTensor};
 
@@ -30,7 +30,7 @@ use crate::{Features, MissingCorners, Pooling, Reduction, SparseTensor};
 /// ```
 #[derive(Clone)]
 pub struct TensorField {
-    features: Tensor,
+    parts: Parts,
     points: Arc<Points>,
 }
 
@@ -38,7 +38,6 @@ struct Points {
     positions: Tensor,
     /// Each point's voxel at tensor stride 1.
     cells: Tensor,
-    manager: CoordinateMapManager,
     /// The maps that were made of these points, one per tensor stride and spatial shape.
     voxels: Mutex<Vec<Voxels>>,
 }
@@ -51,7 +50,8 @@ struct Voxels {
 }
 
 impl TensorField {
-    /// A field with a manager of its own. Positions must be finite, and must not ask for a gradient.
+    /// A field with a manager of its own. Positions must be finite, and must not ask for a gradient. It keeps
+    /// a copy of them.
     pub fn new(features: Tensor, positions: &Tensor) -> Result<Self> {
         let (_, columns) = check::matrix("TensorField", "the positions", positions)?;
         Self::with_manager(features, positions, &CoordinateMapManager::new(columns.saturating_sub(1))?)
@@ -63,10 +63,10 @@ impl TensorField {
         check::device("TensorField", "the positions", positions, features.device())?;
         values::constant("TensorField", "the positions", positions)?;
         let dimension = manager.dimension();
-        let cells = coordinates::cells("TensorField", positions, &vec![1.0; dimension], &vec![1; dimension])?;
-        let points =
-            Points { positions: raw::packed(positions)?, cells, manager: manager.clone(), voxels: Mutex::default() };
-        Ok(Self { features, points: Arc::new(points) })
+        let positions = raw::copy(positions)?;
+        let cells = coordinates::cells("TensorField", &positions, &vec![1.0; dimension], &vec![1; dimension])?;
+        let points = Arc::new(Points { positions, cells, voxels: Mutex::default() });
+        Ok(Self { parts: Parts::new(features, manager), points })
     }
 
     /// The positions, row for row with the features.
@@ -77,7 +77,7 @@ impl TensorField {
     /// The field on another device, with the same manager.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         Self::with_manager(
-            rows::transfer(&self.features, device)?,
+            rows::transfer(self.features(), device)?,
             &raw::transfer(self.positions(), device)?,
             self.manager(),
         )
@@ -114,13 +114,13 @@ impl TensorField {
                 voxels
             }
         };
-        SparseTensor::on_map(reduction.apply(&self.features, &unique, &of_point)?, &key, self.manager())
+        SparseTensor::on_map(reduction.apply(self.features(), &unique, &of_point)?, &key, self.manager())
     }
 
     /// Gives each point the features of its voxel, at any tensor stride, or zeros if `voxels` lacks it.
     /// They are matched by coordinate, so `voxels` may belong to any manager.
     pub fn slice(&self, voxels: &SparseTensor) -> Result<Self> {
-        check::device("slice", "the voxels", voxels.features(), self.features.device())?;
+        check::device("slice", "the voxels", voxels.features(), self.features().device())?;
         let of_point = match self.known(|key| key == voxels.key()) {
             Some(known) => known.of_point,
             None if voxels.dimension() != self.manager().dimension() => {
@@ -137,7 +137,7 @@ impl TensorField {
 
     /// Like [`slice`](Self::slice), followed by the point's own channels.
     pub fn cat_slice(&self, voxels: &SparseTensor) -> Result<Self> {
-        self.with_features(rows::concat_columns(&[self.slice(voxels)?.features(), &self.features])?)
+        self.with_features(rows::concat_columns(&[self.slice(voxels)?.features(), self.features()])?)
     }
 
     /// Gives each point the [interpolation](SparseTensor::interpolate) of `voxels` at its position.
@@ -157,7 +157,7 @@ impl TensorField {
         let Insertion { key, unique, inverse, .. } = self.manager().insert(&corners, &MapConfig::default())?;
         let of_point = RowLists::from_table(&inverse.reshape((self.rows(), 1 << dimension))?, unique.elem_count())?;
         let of_voxel = RowMap::new(of_point.with_weights(&weights)?.transposed()?);
-        SparseTensor::on_map(rows::reduce(&self.features, &of_voxel, Pooling::Sum)?, &key, self.manager())
+        SparseTensor::on_map(rows::reduce(self.features(), &of_voxel, Pooling::Sum)?, &key, self.manager())
     }
 
     fn known(&self, wanted: impl Fn(&CoordinateMapKey) -> bool) -> Option<Voxels> {
@@ -179,23 +179,23 @@ impl TensorField {
 }
 
 impl Sealed for TensorField {
-    fn replace(&self, Fitting(features): Fitting) -> Self {
-        Self { features, points: self.points.clone() }
+    fn replace(&self, parts: Parts) -> Self {
+        Self { parts, points: self.points.clone() }
     }
 }
 
 impl Features for TensorField {
     fn features(&self) -> &Tensor {
-        &self.features
+        &self.parts.features
     }
 
     fn manager(&self) -> &CoordinateMapManager {
-        &self.points.manager
+        &self.parts.manager
     }
 }
 
 impl fmt::Debug for TensorField {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TensorField({:?}, {})", self.features.dims(), self.features.dtype().as_str())
+        write!(f, "TensorField({:?}, {})", self.features().dims(), self.features().dtype().as_str())
     }
 }

@@ -1,25 +1,13 @@
 //! The parameters of a convolution or linear op.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use candle_core::{Result, Tensor, bail};
-use candle_minkowski_kernels::check;
-use candle_minkowski_kernels::conv::{Int8Weights, Weights};
+use candle_core::{Result, Shape, Tensor, bail};
+use candle_minkowski_kernels::conv::{Constant, Kernel};
+use candle_minkowski_kernels::{check, rows};
 
-/// How a convolution multiplies. Half precision is chosen by the type of the features instead.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// In the features' type, summing in `f32` or `f64`.
-    #[default]
-    Native,
-    /// A GPU rounds `f32` operands to 10 bits of mantissa, for its tensor cores. The CPU stays exact.
-    Tf32,
-    /// For inference on the CPU: 8-bit weights with a scale per output channel, and 8-bit features with a scale per row.
-    /// The weights are rounded when this is chosen, and later changes to them have no effect.
-    Int8,
-}
+use crate::{Mode, Precision};
 
 /// A kernel with an optional bias, for [`conv`](crate::SparseTensor::conv) and [`linear`](crate::Features::linear).
 ///
@@ -34,18 +22,30 @@ pub enum Precision {
 /// ```
 #[derive(Clone)]
 pub struct Filter {
-    pub(crate) kernel: Tensor,
-    pub(crate) bias: Option<Tensor>,
-    pub(crate) tf32: bool,
-    pub(crate) int8: Option<Arc<Int8Weights>>,
-    pub(crate) name: Arc<str>,
+    pub(crate) kernel: Stored,
+    bias: Option<Tensor>,
+    precision: Precision,
+    never_int8: bool,
+    pub(crate) name: Option<Arc<str>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Stored {
+    Live(Tensor),
+    Constant {
+        packed: Arc<Constant>,
+        shape: Shape,
+        /// Made only for [`Filter::kernel`].
+        unpacked: OnceLock<Tensor>,
+    },
 }
 
 impl Filter {
     /// `kernel` is `[offsets, in, out]`, or `[in, out]` for one offset. `bias` has one value per output channel.
     ///
     /// The offsets may span several axes, which count as one in row-major order.
-    /// Both have the features' type, or are `f32` for half-precision features.
+    /// Both have the features' type, or are `f32` for half-precision features. Each product reads them as they
+    /// are then.
     pub fn new(kernel: Tensor, bias: Option<Tensor>) -> Result<Self> {
         let &[.., _, columns] = kernel.dims() else {
             bail!("conv: the kernel must be [offsets, in, out] or [in, out], not {:?}", kernel.dims())
@@ -56,47 +56,74 @@ impl Filter {
             check::shape("conv", "the bias", bias, &[1, columns][2 - bias.rank().clamp(1, 2)..])?;
             check::device("conv", "the bias", bias, kernel.device())?;
         }
-        Ok(Self { kernel, bias, tf32: false, int8: None, name: "conv".into() })
+        Ok(Self { kernel: Stored::Live(kernel), bias, precision: Precision::Native, never_int8: false, name: None })
+    }
+
+    /// Like [`new`](Self::new), with the values as they are now. The kernel is then packed only once for each number
+    /// format, which makes inference faster. Neither may ask for a gradient.
+    pub fn constant(kernel: Tensor, bias: Option<Tensor>) -> Result<Self> {
+        if bias.iter().chain([&kernel]).any(Tensor::track_op) {
+            bail!("conv: a constant filter has no gradient; call `detach` to make that explicit")
+        }
+        let filter = Self::new(kernel.clone(), bias.as_ref().map(rows::copy).transpose()?)?;
+        let (packed, shape) = (Arc::new(Constant::new(&kernel)?), kernel.shape().clone());
+        Ok(Self { kernel: Stored::Constant { packed, shape, unpacked: OnceLock::new() }, ..filter })
     }
 
     /// The name under which a profile and error messages show this filter.
     pub fn named(self, name: &str) -> Self {
-        if name.is_empty() { self } else { Self { name: name.into(), ..self } }
+        Self { name: (!name.is_empty()).then(|| name.into()), ..self }
     }
 
-    /// Chooses how the filter multiplies.
+    /// Keeps the filter in the features' type where [`Precision::Int8`] is asked for. That suits the first and the last
+    /// layer of a network, which are a tiny share of the work and the most sensitive to rounding.
+    pub fn never_int8(self) -> Self {
+        Self { never_int8: true, ..self }
+    }
+
+    /// Chooses how the filter multiplies where the [`Mode`] does not.
     pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        let quantize = || Int8Weights::new(Weights::new(&self.stacked()?)).map(Arc::new);
-        self.int8 = (precision == Precision::Int8).then(quantize).transpose()?;
-        self.tf32 = precision == Precision::Tf32;
+        match &self.kernel {
+            Stored::Live(kernel) => Kernel::Live(&kernel.into()).check_precision(self.allowed(precision))?,
+            Stored::Constant { packed, .. } => Kernel::Constant(packed).check_precision(self.allowed(precision))?,
+        }
+        self.precision = precision;
         Ok(())
     }
 
-    /// The kernel, as it was given.
+    /// The kernel, in the shape in which it was given.
     pub fn kernel(&self) -> &Tensor {
-        &self.kernel
+        match &self.kernel {
+            Stored::Live(kernel) => kernel,
+            Stored::Constant { packed, shape, unpacked } => unpacked.get_or_init(|| {
+                packed
+                    .values()
+                    .and_then(|values| values.reshape(shape))
+                    .expect("there is memory for a copy of the kernel")
+            }),
+        }
     }
 
-    /// The bias, as it was given.
+    /// The bias, in the shape in which it was given.
     pub fn bias(&self) -> Option<&Tensor> {
         self.bias.as_ref()
     }
 
-    /// The kernel as `[offsets, in, out]`, outside the graph.
-    pub(crate) fn stacked(&self) -> Result<Tensor> {
-        let (kernel, rank) = (self.kernel.detach(), self.kernel.rank());
-        match rank {
-            2 => kernel.unsqueeze(0),
-            3 => Ok(kernel),
-            // Flattening a view copies it, which is fastest along the axis that is contiguous.
-            _ if kernel.stride()[rank - 2] == 1 => kernel.t()?.flatten_to(rank - 3)?.t(),
-            _ => kernel.flatten_to(rank - 3),
-        }
+    pub(crate) fn precision_in(&self, mode: &Mode) -> Precision {
+        self.allowed(mode.precision.unwrap_or(self.precision))
+    }
+
+    fn allowed(&self, precision: Precision) -> Precision {
+        if self.never_int8 && precision == Precision::Int8 { Precision::Native } else { precision }
     }
 }
 
 impl fmt::Debug for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Filter({:?}, {:?}, bias: {})", self.name, self.kernel.dims(), self.bias.is_some())
+        let shape = match &self.kernel {
+            Stored::Live(kernel) => kernel.shape(),
+            Stored::Constant { shape, .. } => shape,
+        };
+        write!(f, "Filter({:?}, {shape:?}, bias: {})", self.name.as_deref().unwrap_or("conv"), self.bias.is_some())
     }
 }

@@ -1,25 +1,35 @@
-//! Sparse tensors, tensor fields, and every op on them as a candle custom op with its backward pass.
+//! Sparse tensors, tensor fields, and every op on them with its backward pass.
 //!
 //! Use this through the `candle-minkowski` crate, which re-exports what is meant for users.
 
 mod autograd;
+mod convolution;
 mod features;
 mod field;
 mod filter;
+mod mode;
+mod op;
 mod ops;
+mod profile;
+mod replicas;
 mod tensor;
 
 pub mod fused;
 pub mod loss;
 pub mod points;
 
+pub use candle_minkowski_kernels::conv::Precision;
+pub use convolution::Convolution;
 pub use features::Features;
 pub use field::TensorField;
-pub use filter::{Filter, Precision};
+pub use filter::Filter;
+pub use mode::Mode;
 pub use ops::batch::{Sample, collate};
 pub use ops::broadcast::Broadcast;
 pub use ops::dense::{FromDenseConfig, ToDenseConfig};
 pub use ops::interpolate::MissingCorners;
 pub use ops::pool::Pooling;
 pub use ops::quantize::{Quantized, sparse_quantize};
+pub use profile::{Profile, ProfileEntry, Profiler};
+pub use replicas::AllReduce;
 pub use tensor::{Reduction, SparseTensor};

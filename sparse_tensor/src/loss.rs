@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use candle_core::{DType, Result, Tensor, bail};
-use candle_minkowski_coordinate_map::AllReduce;
 use candle_minkowski_kernels::loss::{Labelled, Loss};
-use candle_minkowski_kernels::{check, rows};
+use candle_minkowski_kernels::points::values;
+use candle_minkowski_kernels::{View, check, rows};
 
-use crate::autograd::attach;
-use crate::fused::sum_over;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
+use crate::{AllReduce, replicas};
 
 /// Which rows count in a loss, and how much.
 #[derive(Clone)]
@@ -30,7 +31,7 @@ impl LossConfig {
         Self { ignore_label: label, ..self }
     }
 
-    /// One weight per class, not negative, on the logits' device.
+    /// One weight per class, finite and not negative, on the logits' device.
     pub fn class_weights(self, weights: Tensor) -> Self {
         Self { class_weights: Some(weights), ..self }
     }
@@ -38,22 +39,6 @@ impl LossConfig {
     /// Makes the loss that of the rows of all processes. The sum of their gradients is then its gradient.
     pub fn replicas(self, replicas: Arc<dyn AllReduce>) -> Self {
         Self { replicas: Some(replicas), ..self }
-    }
-
-    fn sums(&self, op: &str, loss: Loss, logits: &Tensor, labels: &Tensor) -> Result<(Labelled, Tensor)> {
-        let data = Labelled::new(op, logits, labels, self.ignore_label, self.class_weights.as_ref())?;
-        let (sums, _) = sum_over(self.replicas.as_deref(), data.sums(loss)?, 0)?;
-        let (wrong, classes) = (sums.get(sums.elem_count() - 1)?.to_scalar::<f64>()?, logits.dim(1)?);
-        if wrong > 0.0 {
-            let is_wrong = |label: &i64| *label != self.ignore_label && !(0..classes as i64).contains(label);
-            let example = rows::cast(labels, DType::I64)?.to_vec1()?.into_iter().find(is_wrong);
-            let example = example.map_or(String::new(), |label| format!(", such as {label},"));
-            bail!(
-                "{op}: {wrong} labels{example} are neither one of the {classes} classes nor the ignore label {}",
-                self.ignore_label
-            )
-        }
-        Ok((data, sums))
     }
 }
 
@@ -70,10 +55,7 @@ impl std::fmt::Debug for LossConfig {
 ///
 /// `logits` are `[rows, classes]` and `labels` integers. The result is an `f32` scalar, or `f64` for `f64` logits.
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result<Tensor> {
-    let (data, sums) = config.sums("cross_entropy", Loss::CrossEntropy, logits, labels)?;
-    let per_weight = reciprocal_or_one(&sums.narrow(0, 1, 1)?)?;
-    let value = (sums.narrow(0, 0, 1)? * &per_weight)?.reshape(())?;
-    finish("cross_entropy", logits, data, Loss::CrossEntropy, &value, per_weight)
+    RowLoss::run(Loss::CrossEntropy, logits, labels, config)
 }
 
 /// One minus the weighted mean over the classes of a soft intersection over union, on the rows that count.
@@ -81,35 +63,100 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> R
 /// With `p` the softmax and `t` the one-hot labels, a class scores `(sum(p t) + 1) / (sum(p + t - p t) + 1)`. Every
 /// class counts equally however few rows it has, as in mIoU.
 pub fn soft_iou(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result<Tensor> {
-    let (data, sums) = config.sums("soft_iou", Loss::Overlap, logits, labels)?;
-    let classes = logits.dim(1)?;
+    RowLoss::run(Loss::Overlap, logits, labels, config)
+}
+
+/// Takes the logits.
+struct RowLoss {
+    loss: Loss,
+    labels: Tensor,
+    config: LossConfig,
+}
+
+impl RowLoss {
+    /// The labels and weights are copied, so that the caller may refill them before the backward pass.
+    fn run(loss: Loss, logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result<Tensor> {
+        let copy = |weights: &Tensor| {
+            values::constant(name(loss), "the class weights", weights)?;
+            let weights = rows::copy(&rows::cast(weights, DType::F64)?)?;
+            values::within(name(loss), "the class weights", &weights, 0.0..=f64::MAX, "finite and not negative")?;
+            Result::Ok(weights)
+        };
+        let config =
+            LossConfig { class_weights: config.class_weights.as_ref().map(copy).transpose()?, ..config.clone() };
+        apply(Self { loss, labels: rows::copy(labels)?, config }, &[logits])
+    }
+
+    fn labelled<'a>(&self, logits: &View<'a>) -> Result<Labelled<'a>> {
+        let LossConfig { ignore_label, class_weights, .. } = &self.config;
+        Labelled::new(name(self.loss), logits, &self.labels, *ignore_label, class_weights.as_ref())
+    }
+
+    /// The sums of the loss's terms over the rows of all processes.
+    fn sums(&self, logits: &View) -> Result<Tensor> {
+        let sums = replicas::sum(self.config.replicas.as_deref(), self.labelled(logits)?.sums(self.loss)?)?;
+        let (wrong, classes) = (sums.get(sums.elem_count() - 1)?.to_scalar::<f64>()?, logits.dim(1)?);
+        if wrong > 0.0 {
+            let (op, ignored) = (name(self.loss), self.config.ignore_label);
+            let is_wrong = |label: &i64| *label != ignored && !(0..classes as i64).contains(label);
+            let example = rows::cast(&self.labels, DType::I64)?.to_vec1()?.into_iter().find(is_wrong);
+            let example = example.map_or(String::new(), |label| format!(", such as {label},"));
+            bail!(
+                "{op}: {wrong} labels{example} are neither one of the {classes} classes nor the ignore label {ignored}"
+            )
+        }
+        Ok(sums)
+    }
+}
+
+impl Op for RowLoss {
+    const NAME: &'static str = "loss";
+
+    /// The derivatives of the loss for the sums of its terms.
+    type Saved = Tensor;
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, Tensor)> {
+        let (logits, sums) = (&inputs[0], self.sums(&inputs[0])?);
+        let (value, slopes) = match self.loss {
+            Loss::CrossEntropy => weighted_mean(&sums)?,
+            Loss::Overlap => mean_miss(&sums, logits.dim(1)?, self.config.class_weights.as_ref())?,
+        };
+        Ok((rows::copy(&rows::cast(&value, check::wide(logits.dtype()))?)?, slopes))
+    }
+
+    fn backward(&self, inputs: Inputs, slopes: &Tensor, output: Output) -> Result<Gradients> {
+        let coefficients = slopes.broadcast_mul(&output.gradient.cast(DType::F64)?.to_tensor()?)?;
+        Ok(vec![Some(self.labelled(&inputs[0])?.gradient(self.loss, &coefficients)?)])
+    }
+}
+
+fn name(loss: Loss) -> &'static str {
+    match loss {
+        Loss::CrossEntropy => "cross_entropy",
+        Loss::Overlap => "soft_iou",
+    }
+}
+
+/// The cross-entropy and its slope.
+fn weighted_mean(sums: &Tensor) -> Result<(Tensor, Tensor)> {
+    let per_weight = reciprocal_or_one(&sums.narrow(0, 1, 1)?)?;
+    Ok(((sums.narrow(0, 0, 1)? * &per_weight)?.reshape(())?, per_weight))
+}
+
+/// One minus the soft IoU, and its slopes.
+fn mean_miss(sums: &Tensor, classes: usize, weights: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
     let part = |index: usize| sums.narrow(0, index * classes, classes);
     let (predicted, both, labelled) = (part(0)?, part(1)?, part(2)?);
-    let weights =
-        config.class_weights.as_ref().map_or_else(|| both.ones_like(), |weights| rows::cast(weights, DType::F64))?;
+    let weights = weights.cloned().map_or_else(|| both.ones_like(), Ok)?;
     let shares = weights.broadcast_mul(&reciprocal_or_one(&weights.sum_keepdim(0)?)?)?;
     let union = (((predicted + labelled)? - &both)? + 1.0)?;
     let scores = ((both + 1.0)? / &union)?;
     let value = (&shares * (1.0 - &scores)?)?.sum_all()?;
     let per_predicted = ((&shares * scores)? / &union)?;
     let per_both = ((shares / union)? + &per_predicted)?.neg()?;
-    finish("soft_iou", logits, data, Loss::Overlap, &value, Tensor::cat(&[per_predicted, per_both], 0)?)
+    Ok((value, Tensor::cat(&[per_predicted, per_both], 0)?))
 }
 
 fn reciprocal_or_one(x: &Tensor) -> Result<Tensor> {
     x.eq(0.0)?.where_cond(&x.ones_like()?, x)?.recip()
-}
-
-/// `slopes` are the derivatives of `value` for the sums.
-fn finish(
-    op: &'static str,
-    logits: &Tensor,
-    data: Labelled,
-    loss: Loss,
-    value: &Tensor,
-    slopes: Tensor,
-) -> Result<Tensor> {
-    attach(op, &[logits], rows::copy(&rows::cast(value, check::wide(logits.dtype()))?)?, move |saved| {
-        Ok(vec![Some(data.gradient(loss, &slopes.broadcast_mul(&rows::cast(saved.gradient, DType::F64)?)?)?)])
-    })
 }

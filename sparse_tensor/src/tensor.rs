@@ -9,9 +9,10 @@ use candle_minkowski_coordinate_map::{
     CoordinateMap, CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, derive,
 };
 use candle_minkowski_kernels::check;
+use candle_minkowski_kernels::rows::copy;
 
 use crate::features::check_features;
-use crate::features::sealed::{Fitting, Sealed};
+use crate::features::sealed::{Parts, Sealed};
 use crate::ops::rows;
 use crate::{Features, Pooling};
 
@@ -35,9 +36,8 @@ use crate::{Features, Pooling};
 /// ```
 #[derive(Clone)]
 pub struct SparseTensor {
-    features: Tensor,
+    parts: Parts,
     key: CoordinateMapKey,
-    manager: CoordinateMapManager,
 }
 
 /// How the rows that fall into one voxel become its features.
@@ -87,13 +87,13 @@ impl SparseTensor {
         check::device("SparseTensor", "the coordinates", coordinates, features.device())?;
         let Insertion { key, unique, inverse, .. } = manager.insert(coordinates, config)?;
         let features = duplicates.apply(&features, &unique, &Assignment::new(inverse, unique.elem_count()))?;
-        Ok(Self { features, key, manager: manager.clone() })
+        Ok(Self { parts: Parts::new(features, manager), key })
     }
 
     /// A tensor on a map that `manager` already has, with one row of `features` per row of the map.
     pub fn on_map(features: Tensor, key: &CoordinateMapKey, manager: &CoordinateMapManager) -> Result<Self> {
-        check_features("SparseTensor", &features, derive::map(manager, key, features.device())?.set().rows())?;
-        Ok(Self { features, key: key.clone(), manager: manager.clone() })
+        check_features("SparseTensor", &features, manager.map(key, features.device())?.set().rows())?;
+        Ok(Self { parts: Parts::new(features, manager), key: key.clone() })
     }
 
     /// The key of the coordinate map.
@@ -101,9 +101,9 @@ impl SparseTensor {
         &self.key
     }
 
-    /// The coordinates, row for row with the features and on their device.
+    /// A copy of the coordinates, row for row with the features and on their device.
     pub fn coordinates(&self) -> Result<Tensor> {
-        Ok(self.map()?.set().coordinates().clone())
+        copy(self.map()?.set().coordinates())
     }
 
     /// The number that every coordinate is a multiple of, per axis; 0 after global pooling.
@@ -113,26 +113,32 @@ impl SparseTensor {
 
     /// The number of spatial axes.
     pub fn dimension(&self) -> usize {
-        self.manager.dimension()
+        self.manager().dimension()
     }
 
     /// The device of the features.
     pub fn device(&self) -> &Device {
-        self.features.device()
+        self.features().device()
     }
 
     /// The tensor on another device, with the same key and manager. Its maps are rebuilt there as ops need them.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Ok(self.replace(Fitting(rows::transfer(&self.features, device)?)))
+        Ok(self.replace(Parts::new(rows::transfer(self.features(), device)?, self.manager())))
     }
 
     pub(crate) fn map(&self) -> Result<Arc<CoordinateMap>> {
-        derive::map(&self.manager, &self.key, self.device())
+        self.manager().map(&self.key, self.device())
+    }
+
+    /// Whether `other` has the same coordinates in the same order, on one manager.
+    #[doc(hidden)]
+    pub fn has_rows_of(&self, other: &Self) -> Result<bool> {
+        derive::same_rows(self.manager(), [&self.key, &other.key], self.device())
     }
 
     /// Each row's batch item.
     pub(crate) fn items(&self) -> Result<Arc<Assignment>> {
-        derive::items(&self.manager, &self.key, self.device())
+        derive::items(self.manager(), &self.key, self.device())
     }
 
     /// The result of an op, with the features that `compute` gives, entered in the profile as `op`.
@@ -142,29 +148,29 @@ impl SparseTensor {
         key: CoordinateMapKey,
         compute: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Self> {
-        let features = self.manager.timed(|| op.into(), self.device(), compute)?;
-        Ok(Self { features, key, manager: self.manager.clone() })
+        let features = self.mode().timed(|| op.into(), self.device(), compute)?;
+        Ok(Self { parts: Parts::new(features, self.manager()), key })
     }
 }
 
 impl Sealed for SparseTensor {
-    fn replace(&self, Fitting(features): Fitting) -> Self {
-        Self { features, key: self.key.clone(), manager: self.manager.clone() }
+    fn replace(&self, parts: Parts) -> Self {
+        Self { parts, key: self.key.clone() }
     }
 }
 
 impl Features for SparseTensor {
     fn features(&self) -> &Tensor {
-        &self.features
+        &self.parts.features
     }
 
     fn manager(&self) -> &CoordinateMapManager {
-        &self.manager
+        &self.parts.manager
     }
 }
 
 impl fmt::Debug for SparseTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SparseTensor({:?}, {}, {:?})", self.features.dims(), self.features.dtype().as_str(), self.key)
+        write!(f, "SparseTensor({:?}, {}, {:?})", self.features().dims(), self.features().dtype().as_str(), self.key)
     }
 }

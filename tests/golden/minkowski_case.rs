@@ -27,7 +27,8 @@ impl<'a> Case<'a> {
         let stored = candle_core::safetensors::load(folder.join(description["file"].as_str().unwrap()), &Device::Cpu)?;
         let input = |name: &str| {
             let tensor = stored[name].to_device(device)?;
-            let tracked = stored.contains_key(&format!("grad.{name}"));
+            // Statistics move only where they are variables.
+            let tracked = ["grad", "after"].iter().any(|result| stored.contains_key(&format!("{result}.{name}")));
             Ok((name.to_owned(), if tracked { Var::from_tensor(&tensor)?.into_inner() } else { tensor }))
         };
         let inputs = names(description, "inputs").map(input).collect::<Result<_>>()?;

@@ -4,8 +4,9 @@ use candle_core::{Result, Tensor};
 
 use super::memory::{fill_elements, fill_rows, read, tensor};
 use super::tasks;
+use crate::View;
 
-pub(crate) fn scatter(x: &Tensor, cells: &Tensor, batch: usize, sites: usize) -> Result<Tensor> {
+pub(crate) fn scatter(x: &View, cells: &Tensor, batch: usize, sites: usize) -> Result<Tensor> {
     let (channels, cells) = (x.dim(1)?, &*read::<u32>(cells)?);
     with_float!(x.dtype(), T => {
         let source = &*read::<T>(x)?;
@@ -26,7 +27,7 @@ pub(crate) fn scatter(x: &Tensor, cells: &Tensor, batch: usize, sites: usize) ->
     })
 }
 
-pub(crate) fn gather(grid: &Tensor, cells: &Tensor) -> Result<Tensor> {
+pub(crate) fn gather(grid: &View, cells: &Tensor) -> Result<Tensor> {
     let ((batch, channels, sites), cells) = (grid.dims3()?, &*read::<u32>(cells)?);
     with_float!(grid.dtype(), T => {
         let source = &*read::<T>(grid)?;
@@ -41,7 +42,7 @@ pub(crate) fn gather(grid: &Tensor, cells: &Tensor) -> Result<Tensor> {
     })
 }
 
-pub(crate) fn occupied(grid: &Tensor) -> Result<Tensor> {
+pub(crate) fn occupied(grid: &View) -> Result<Tensor> {
     let (batch, channels, sites) = grid.dims3()?;
     with_float!(grid.dtype(), T => {
         let source = &*read::<T>(grid)?;

@@ -4,9 +4,10 @@ use candle_core::{Result, Tensor, WithDType};
 
 use super::float::{Float, leak};
 use super::memory::{fill_elements, fill_rows, read, read_some, row, tensor};
-use crate::elementwise::Operator;
+use crate::View;
+use crate::types::elementwise::Operator;
 
-pub(crate) fn combine(a: &Tensor, op: Operator, b: &Tensor, b_rows: Option<&Tensor>, rows: usize) -> Result<Tensor> {
+pub(crate) fn combine(a: &View, op: Operator, b: &View, b_rows: Option<&Tensor>, rows: usize) -> Result<Tensor> {
     #[inline(always)]
     fn update<T: Float>(out: &mut [T], right: &[T], op: impl Fn(T::Wide, T::Wide) -> T::Wide) {
         out.iter_mut().zip(right).for_each(|(out, right)| *out = T::narrow(op(out.widen(), right.widen())));
@@ -31,7 +32,7 @@ pub(crate) fn combine(a: &Tensor, op: Operator, b: &Tensor, b_rows: Option<&Tens
     })
 }
 
-pub(crate) fn rectifier_gradient(gradient: &Tensor, output: &Tensor, slope: f64) -> Result<Tensor> {
+pub(crate) fn rectifier_gradient(gradient: &View, output: &View, slope: f64) -> Result<Tensor> {
     with_float!(output.dtype(), T => {
         let (gradients, outputs) = (&*read::<T>(gradient)?, &*read::<T>(output)?);
         let slope = WithDType::from_f64(slope);
@@ -44,7 +45,7 @@ pub(crate) fn rectifier_gradient(gradient: &Tensor, output: &Tensor, slope: f64)
     })
 }
 
-pub(crate) fn dropout(x: &Tensor, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
+pub(crate) fn dropout(x: &View, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
     with_float!(x.dtype(), T => {
         let (source, scale) = (&*read::<T>(x)?, <T as Float>::Wide::from_f64(scale));
         let kept = fill_elements(source.len(), |range, out| {

@@ -16,7 +16,11 @@ pub(crate) trait Float: WithDType + Default {
 pub(crate) trait Real: Float<Wide = Self> {
     fn sqrt(self) -> Self;
     fn exp(self) -> Self;
+    fn exp_m1(self) -> Self;
     fn ln(self) -> Self;
+    fn ln_1p(self) -> Self;
+    fn tanh(self) -> Self;
+    fn erf(self) -> Self;
 }
 
 macro_rules! float {
@@ -43,7 +47,7 @@ float!(bf16, f32, bf16::to_f32, bf16::from_f32);
 float!(f16, f32, f16::to_f32, f16::from_f32);
 
 macro_rules! real {
-    ($($type:ty),+) => {$(
+    ($($type:ty: $erf:ident),+) => {$(
         impl Real for $type {
             #[inline(always)]
             fn sqrt(self) -> Self {
@@ -57,11 +61,27 @@ macro_rules! real {
             fn ln(self) -> Self {
                 self.ln()
             }
+
+            fn exp_m1(self) -> Self {
+                self.exp_m1()
+            }
+
+            fn ln_1p(self) -> Self {
+                self.ln_1p()
+            }
+
+            fn tanh(self) -> Self {
+                self.tanh()
+            }
+
+            fn erf(self) -> Self {
+                candle_core::cpu::erf::$erf(self)
+            }
         }
     )+};
 }
 
-real!(f32, f64);
+real!(f32: erf_f32, f64: erf_f64);
 
 /// `value` if `pass`, otherwise `value * slope`, where a slope of zero also silences infinities.
 #[inline(always)]

@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, WithDType};
 
-use super::float::Float;
+use super::float::{Float, Real};
 use super::memory::{fill_elements, fill_in_tasks, read, read_some, row, tensor};
 use super::rows::vector;
 use super::tasks::{self, vectorized};
-use crate::MISSING;
-use crate::lists::{RowLists, SumOptions};
+use crate::types::lists::{RowLists, SumOptions};
+use crate::{MISSING, View};
 
 /// A longer list is reduced in pieces of this many entries, in parallel, which are then joined in order.
 const PIECE: usize = 2048;
+/// A longer list is summed in `f64`: in `f32` the error grows with the length, and here it nears 1e-6.
+const SHORT: usize = 32;
 
 pub(crate) fn group(keys: &Tensor, groups: usize) -> Result<(Tensor, Tensor)> {
     let keys = read::<u32>(keys)?;
@@ -44,88 +46,120 @@ pub(crate) fn owners(lists: &RowLists) -> Result<Tensor> {
     })?)
 }
 
-/// Folds each list into `width` accumulators, then turns those into a row of the result.
+/// A row of `width` elements per list: `reduce` gets the list, its entries, its task's scratch, and the row.
 #[inline(always)]
-fn reduce<A: Copy + Send + Sync, T: Copy + Default + Send>(
+fn per_list<S, T: Copy + Default + Send>(
     lists: &RowLists,
     width: usize,
-    empty: A,
-    fold: impl Fn(usize, Range<usize>, &mut [A]) + Sync,
-    join: impl Fn(&mut A, A) + Sync,
-    finish: impl Fn(usize, &[A], &mut [T]) + Sync,
+    scratch: impl Fn() -> S + Sync,
+    reduce: impl Fn(usize, Range<usize>, &mut S, &mut [T]) + Sync,
 ) -> Result<Vec<T>> {
     let (splits, entries) = (&*read::<u32>(&lists.splits)?, lists.index.elem_count());
     let mean_length = entries / lists.lists().max(1);
     let task_rows = tasks::task_rows(width * (1 + mean_length / 8));
     fill_in_tasks(lists.lists(), width, task_rows, |range, chunk| {
-        let mut totals = vec![empty; width];
+        let mut scratch = scratch();
         for (list, out) in range.zip(chunk.chunks_exact_mut(width)) {
             let end = entries.min(splits[list + 1] as usize);
-            let start = end.min(splits[list] as usize);
-            totals.fill(empty);
-            if end - start <= PIECE {
-                fold(list, start..end, &mut totals);
-            } else {
-                let pieces = tasks::map((end - start).div_ceil(PIECE), |piece| {
-                    let (piece, mut totals) = (tasks::part(piece, PIECE, end - start), vec![empty; width]);
-                    fold(list, start + piece.start..start + piece.end, &mut totals);
-                    totals
-                });
-                for piece in pieces {
-                    totals.iter_mut().zip(piece).for_each(|(total, part)| join(total, part));
-                }
-            }
-            finish(list, &totals, out);
+            reduce(list, end.min(splits[list] as usize)..end, &mut scratch, out);
         }
     })
 }
 
-pub(crate) fn sum(lists: &RowLists, x: &Tensor, options: SumOptions) -> Result<Tensor> {
+/// Leaves the fold of `entries` in `totals`.
+#[inline(always)]
+fn fold_in_pieces<A: Copy + Send + Sync>(
+    entries: Range<usize>,
+    totals: &mut [A],
+    empty: A,
+    fold: impl Fn(Range<usize>, &mut [A]) + Sync,
+    join: impl Fn(&mut A, A),
+) {
+    totals.fill(empty);
+    if entries.len() <= PIECE {
+        return fold(entries, totals);
+    }
+    let width = totals.len();
+    let pieces = tasks::map(entries.len().div_ceil(PIECE), |piece| {
+        let (piece, mut totals) = (tasks::part(piece, PIECE, entries.len()), vec![empty; width]);
+        fold(entries.start + piece.start..entries.start + piece.end, &mut totals);
+        totals
+    });
+    for piece in pieces {
+        totals.iter_mut().zip(piece).for_each(|(total, part)| join(total, part));
+    }
+}
+
+pub(crate) fn sum(lists: &RowLists, x: &View, options: SumOptions) -> Result<Tensor> {
     with_float!(x.dtype(), T => sum_as::<T>(lists, x, options))
 }
 
-fn sum_as<T: Float>(lists: &RowLists, x: &Tensor, options: SumOptions) -> Result<Tensor> {
-    let (width, index, x) = (x.dim(1)?, &*read::<u32>(&lists.index)?, &*read::<T>(x)?);
-    let (weights, only_for) = (read_some::<f64>(lists.weights.as_ref())?, read_some::<u32>(options.only_for)?);
-    let (sources, targets) = (read_some::<f64>(options.source_divisors)?, read_some::<f64>(options.list_divisors)?);
-    let (weights, only_for) = (weights.as_deref(), only_for.as_deref());
-    let (sources, targets) = (sources.as_deref(), targets.as_deref());
-    let divisor = |all: Option<&[f64]>, at: usize| all.map(|all| all[at]).filter(|&value| value != 0.0);
-    let fold = |list: usize, entries: Range<usize>, totals: &mut [T::Wide]| {
+/// The terms of a [`sum`], as slices.
+struct Terms<'a, T> {
+    x: &'a [T],
+    index: &'a [u32],
+    weights: Option<&'a [f64]>,
+    divisors: Option<&'a [f64]>,
+    only_for: Option<&'a [u32]>,
+}
+
+#[inline(always)]
+fn divisor(all: Option<&[f64]>, at: usize) -> Option<f64> {
+    all.map(|all| all[at]).filter(|&value| value != 0.0)
+}
+
+impl<T: Float> Terms<'_, T> {
+    fn add_to<R: Real>(&self, list: usize, entries: Range<usize>, totals: &mut [R]) {
+        let width = totals.len();
         vectorized(
             #[inline(always)]
             || {
                 for entry in entries {
-                    let source = index[entry] as usize;
-                    let Some(values) = row(x, source, width) else { continue };
-                    let weight = weights.map_or(1.0, |weights| weights[entry]);
-                    let weight = T::Wide::from_f64(divisor(sources, source).map_or(weight, |by| weight / by));
+                    let source = self.index[entry] as usize;
+                    let Some(values) = row(self.x, source, width) else { continue };
+                    let weight = self.weights.map_or(1.0, |weights| weights[entry]);
+                    let weight = R::from_f64(divisor(self.divisors, source).map_or(weight, |by| weight / by));
+                    let term = |value: &T| weight * R::from_f64(value.widen().to_f64());
                     let terms = totals.iter_mut().zip(values);
-                    match only_for {
-                        None => terms.for_each(|(total, value)| *total += weight * value.widen()),
+                    match self.only_for {
+                        None => terms.for_each(|(total, value)| *total += term(value)),
                         Some(owners) => terms.zip(&owners[source * width..]).for_each(|((total, value), &owner)| {
-                            *total += if owner == list as u32 { weight * value.widen() } else { Default::default() };
+                            *total += if owner == list as u32 { term(value) } else { R::zero() };
                         }),
                     }
                 }
             },
         )
-    };
-    let finish = |list: usize, totals: &[T::Wide], out: &mut [T]| {
-        let by = T::Wide::from_f64(divisor(targets, list).unwrap_or(1.0));
-        out.iter_mut().zip(totals).for_each(|(out, &total)| *out = T::narrow(total / by));
-    };
-    tensor(
-        reduce(lists, width, Default::default(), fold, |total, part| *total += part, finish)?,
-        (lists.lists(), width),
-    )
+    }
 }
 
-pub(crate) fn max(lists: &RowLists, x: &Tensor) -> Result<(Tensor, Tensor)> {
+fn sum_as<T: Float>(lists: &RowLists, x: &View, options: SumOptions) -> Result<Tensor> {
+    let (width, index, x) = (x.dim(1)?, &*read::<u32>(&lists.index)?, &*read::<T>(x)?);
+    let (weights, only_for) = (read_some::<f64>(lists.weights.as_ref())?, read_some::<u32>(options.only_for)?);
+    let (sources, targets) = (read_some::<f64>(options.source_divisors)?, read_some::<f64>(options.list_divisors)?);
+    let terms =
+        Terms { x, index, weights: weights.as_deref(), divisors: sources.as_deref(), only_for: only_for.as_deref() };
+    let scratch = || (vec![T::Wide::default(); width], vec![0.0; width]);
+    let sums = per_list(lists, width, scratch, |list, entries, (short, long), out: &mut [T]| {
+        let by = divisor(targets.as_deref(), list).unwrap_or(1.0);
+        if entries.len() <= SHORT {
+            short.fill(Default::default());
+            terms.add_to(list, entries, short);
+            out.iter_mut().zip(short).for_each(|(out, total)| *out = T::narrow(*total / WithDType::from_f64(by)));
+        } else {
+            let add = |entries, totals: &mut [f64]| terms.add_to(list, entries, totals);
+            fold_in_pieces(entries, long, 0.0, add, |total, part| *total += part);
+            out.iter_mut().zip(long).for_each(|(out, total)| *out = T::narrow(WithDType::from_f64(*total / by)));
+        }
+    })?;
+    tensor(sums, (lists.lists(), width))
+}
+
+pub(crate) fn max(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
     with_number!(x.dtype(), T => max_as::<T>(lists, x))
 }
 
-fn max_as<T: WithDType + Default>(lists: &RowLists, x: &Tensor) -> Result<(Tensor, Tensor)> {
+fn max_as<T: WithDType + Default>(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
     #[inline(always)]
     fn keep_better<T: WithDType>(best: &mut (T, u32), other: (T, u32)) {
         let is_nan = |value: T| value.partial_cmp(&value).is_none();
@@ -133,7 +167,7 @@ fn max_as<T: WithDType + Default>(lists: &RowLists, x: &Tensor) -> Result<(Tenso
         *best = std::hint::select_unpredictable(better & (other.1 != MISSING), other, *best);
     }
     let (width, index, x) = (x.dim(1)?, &*read::<u32>(&lists.index)?, &*read::<T>(x)?);
-    let fold = |_, entries: Range<usize>, best: &mut [(T, u32)]| {
+    let fold = |entries: Range<usize>, best: &mut [(T, u32)]| {
         vectorized(
             #[inline(always)]
             || {
@@ -144,53 +178,20 @@ fn max_as<T: WithDType + Default>(lists: &RowLists, x: &Tensor) -> Result<(Tenso
             },
         )
     };
-    let winners = reduce(lists, width, (T::default(), MISSING), fold, keep_better, |_, best, out: &mut [u32]| {
-        out.iter_mut().zip(best).for_each(|(out, best)| *out = best.1);
-    })?;
+    let none = (T::default(), MISSING);
+    let winners = per_list(
+        lists,
+        width,
+        || vec![none; width],
+        |_, entries, best, out: &mut [u32]| {
+            fold_in_pieces(entries, best, none, fold, keep_better);
+            out.iter_mut().zip(best).for_each(|(out, best)| *out = best.1);
+        },
+    )?;
     let values = super::memory::fill_rows(lists.lists(), width, |list, out: &mut [T]| {
         for (channel, (out, &winner)) in out.iter_mut().zip(&winners[list * width..]).enumerate() {
             *out = x.get(winner as usize * width + channel).copied().unwrap_or_default();
         }
     })?;
     Ok((tensor(values, (lists.lists(), width))?, tensor(winners, (lists.lists(), width))?))
-}
-
-pub(crate) fn channelwise(table: &Tensor, x: &Tensor, filter: &Tensor) -> Result<Tensor> {
-    let ((rows, offsets), width, table) = (table.dims2()?, x.dim(1)?, &*read::<u32>(table)?);
-    with_float!(x.dtype(), T => {
-        let (x, filter) = (&*read::<T>(x)?, &*read::<<T as Float>::Wide>(filter)?);
-        let out = fill_in_tasks(rows, width, tasks::task_rows(4 * width), |range, chunk: &mut [T]| {
-            let mut totals = vec![0.0; width];
-            vectorized(#[inline(always)] || {
-                for (at, out) in range.zip(chunk.chunks_exact_mut(width)) {
-                    totals.fill(0.0);
-                    for (&source, weights) in table[at * offsets..].iter().zip(filter.chunks_exact(width)) {
-                        let Some(values) = row(x, source as usize, width) else { continue };
-                        for ((total, &value), weight) in totals.iter_mut().zip(values).zip(weights) {
-                            *total += Float::widen(value) * weight;
-                        }
-                    }
-                    out.iter_mut().zip(&totals).for_each(|(out, &total)| *out = Float::narrow(total));
-                }
-            })
-        })?;
-        tensor(out, (rows, width))
-    })
-}
-
-pub(crate) fn channelwise_gradient(table: &Tensor, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    let ((rows, offsets), width, table) = (table.dims2()?, x.dim(1)?, &*read::<u32>(table)?);
-    with_float!(x.dtype(), T => {
-        let (x, gradient) = (&*read::<T>(x)?, &*read::<T>(gradient)?);
-        let sums = super::norm::sum_over_rows(rows, width, offsets * width, #[inline(always)] |at, sums| {
-            let upstream = &gradient[at * width..][..width];
-            for (&source, sums) in table[at * offsets..].iter().zip(sums.chunks_exact_mut(width)) {
-                let Some(values) = row(x, source as usize, width) else { continue };
-                for ((sum, &value), &upstream) in sums.iter_mut().zip(values).zip(upstream) {
-                    *sum += (Float::widen(value) * Float::widen(upstream)).to_f64();
-                }
-            }
-        });
-        tensor(sums, (offsets, width))
-    })
 }

@@ -5,7 +5,7 @@ use candle_core::{Result, Tensor, WithDType};
 use super::float::{Float, Real};
 use super::memory::{fill_in_tasks, read, read_some, tensor};
 use super::tasks;
-use crate::loss::{Labelled, Loss};
+use crate::types::loss::{Labelled, Loss};
 
 /// One row that counts.
 struct Row<'a, R> {

@@ -2,15 +2,32 @@
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, WithDType, bail};
 use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
 
 use super::tasks;
+use crate::types::view::Source;
+use crate::{Operand, Out, View};
 
-/// A tensor's elements, borrowed.
-pub(crate) type Elements<'a, T> = MappedRwLockReadGuard<'a, [T]>;
+/// An operand's elements, borrowed.
+pub(crate) enum Elements<'a, T> {
+    Locked(MappedRwLockReadGuard<'a, [T]>),
+    Free(&'a [T]),
+}
+
+impl<T> Deref for Elements<'_, T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Locked(elements) => elements,
+            Self::Free(elements) => elements,
+        }
+    }
+}
 
 fn span(layout: &Layout) -> Result<Range<usize>> {
     match layout.contiguous_offsets() {
@@ -20,14 +37,17 @@ fn span(layout: &Layout) -> Result<Range<usize>> {
     }
 }
 
-/// The elements of a contiguous CPU tensor.
-pub(crate) fn read<T: WithDType>(tensor: &Tensor) -> Result<Elements<'_, T>> {
-    read_span(tensor, span(tensor.layout())?)
+/// The elements of a contiguous operand on the CPU.
+pub(crate) fn read<T: WithDType>(operand: &impl Operand) -> Result<Elements<'_, T>> {
+    match operand.source() {
+        Source::Tensor(tensor) => read_span(tensor, span(tensor.layout())?),
+        Source::Slice(slice) => slice.elements().map(Elements::Free),
+    }
 }
 
-/// [`read`] for an optional tensor.
-pub(crate) fn read_some<T: WithDType>(tensor: Option<&Tensor>) -> Result<Option<Elements<'_, T>>> {
-    tensor.map(read).transpose()
+/// [`read`] for an optional operand.
+pub(crate) fn read_some<T: WithDType>(operand: Option<&impl Operand>) -> Result<Option<Elements<'_, T>>> {
+    operand.map(read).transpose()
 }
 
 /// Part of the storage behind a CPU tensor.
@@ -36,7 +56,7 @@ pub(crate) fn read_span<T: WithDType>(tensor: &Tensor, span: Range<usize>) -> Re
         Storage::Cpu(storage) => storage.as_slice::<T>().ok()?.get(span),
         _ => None,
     });
-    elements.or_else(|_| bail!("a CPU kernel for {:?} was given {tensor:?}", T::DTYPE))
+    elements.map(Elements::Locked).or_else(|_| bail!("a CPU kernel for {:?} was given {tensor:?}", T::DTYPE))
 }
 
 /// Lets `change` alter the elements of a contiguous CPU tensor.
@@ -182,53 +202,6 @@ pub(crate) fn prefetch_run<T>(address: *const T, len: usize) {
     }
 }
 
-/// A buffer that starts on a cache line, so that no vector load straddles two.
-pub(crate) struct Aligned<T> {
-    elements: Vec<T>,
-    start: usize,
-    len: usize,
-}
-
-impl<T: Copy + Default + Send> Aligned<T> {
-    pub(crate) fn zeros(len: usize) -> Self {
-        let elements = vec![T::default(); len + 64];
-        Self { start: elements.as_ptr().align_offset(64).min(64), elements, len }
-    }
-
-    /// `parts` parts of `size` elements, made in parallel: `fill` gets each part's number and its zeros.
-    pub(crate) fn filled(parts: usize, size: usize, fill: impl Fn(usize, &mut [T]) + Sync) -> Result<Self> {
-        let len = parts * size;
-        let mut elements = reserve::<T>(len + 64)?;
-        let start = elements.as_ptr().align_offset(64).min(64);
-        elements.resize(start, T::default());
-        let per_task = tasks::task_rows(size);
-        let chunks = elements.spare_capacity_mut()[..len].chunks_mut((per_task * size).max(1));
-        tasks::for_each_item(chunks, |task, chunk| {
-            chunk.fill(MaybeUninit::new(T::default()));
-            // SAFETY: the line above initialised the chunk.
-            let chunk = unsafe { chunk.assume_init_mut() };
-            chunk.chunks_exact_mut(size).enumerate().for_each(|(index, part)| fill(task * per_task + index, part));
-        });
-        // SAFETY: `resize` covers `..start` and the chunks the rest.
-        unsafe { elements.set_len(start + len) };
-        Ok(Self { elements, start, len })
-    }
-}
-
-impl<T> std::ops::Deref for Aligned<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.elements[self.start..][..self.len]
-    }
-}
-
-impl<T> std::ops::DerefMut for Aligned<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.elements[self.start..][..self.len]
-    }
-}
-
 /// An output whose parts are written by several tasks, in no particular order.
 pub(crate) struct Scattered<T> {
     elements: Vec<T>,
@@ -266,4 +239,24 @@ impl<T: Copy> Scattered<T> {
         unsafe { self.elements.set_len(self.len) };
         self.elements
     }
+}
+
+/// Lets `write` make a result of this shape in `out`.
+///
+/// # Safety
+/// Unless it fails, `write` must give every element a value.
+pub(crate) unsafe fn write_to<'a, T: WithDType>(
+    out: Out<'a>,
+    shape: &[usize],
+    write: impl FnOnce(&Scattered<T>) -> Result<()>,
+) -> Result<View<'a>> {
+    let len = shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis));
+    if let Some(elements) = out.elements::<T>(len)? {
+        write(&Scattered { elements: Vec::new(), start: elements.as_mut_ptr(), len })?;
+        return View::of(elements, shape);
+    }
+    let fresh = Scattered::new(len)?;
+    write(&fresh)?;
+    // SAFETY: the caller's promise.
+    tensor(unsafe { fresh.finish() }, shape).map(View::from)
 }

@@ -1,5 +1,7 @@
 //! The CPU kernels. Their arguments have been checked and are contiguous.
 
+pub(crate) mod activation;
+pub(crate) mod channelwise;
 pub(crate) mod conv;
 pub(crate) mod coordinates;
 pub(crate) mod dense;
@@ -11,6 +13,10 @@ pub(crate) mod optim;
 pub(crate) mod points;
 pub(crate) mod rows;
 
+pub(crate) mod aligned;
+pub(crate) mod context;
 pub(crate) mod float;
 pub(crate) mod memory;
 pub(crate) mod tasks;
+
+mod helpers;

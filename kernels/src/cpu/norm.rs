@@ -8,7 +8,8 @@ use candle_core::{DType, Result, Tensor, WithDType};
 use super::float::{Float, Real, leak};
 use super::memory::{Elements, Scattered, fill_rows, modify, read, read_some, tensor};
 use super::tasks::{self, vectorized};
-use crate::norm::{Epilogue, Norm, Upstream};
+use crate::View;
+use crate::types::norm::{Epilogue, Norm, Upstream};
 
 /// An [`Epilogue`] folded to `rectify((value + offset) * scale + shift + residual)`.
 pub(crate) struct Folded<'a, T: Float> {
@@ -80,8 +81,9 @@ impl<T: Float> Folded<'_, T> {
     }
 }
 
-fn doubles(vector: Option<&Tensor>, otherwise: f64, len: usize) -> Result<Vec<f64>> {
-    vector.map_or_else(|| Ok(vec![otherwise; len]), |vector| vector.to_dtype(DType::F64)?.to_vec1())
+fn doubles(vector: Option<&View>, otherwise: f64, len: usize) -> Result<Vec<f64>> {
+    let Some(vector) = vector else { return Ok(vec![otherwise; len]) };
+    with_real!(vector.dtype(), R => Ok(read::<R>(vector)?.iter().map(|&value| WithDType::to_f64(value)).collect()))
 }
 
 fn reals<R: Real>(values: impl IntoIterator<Item = f64>) -> Vec<R> {
@@ -98,7 +100,7 @@ fn gains(norm: &Norm) -> Result<Vec<f64>> {
     Ok(inverse_deviations(norm)?.iter().zip(weights).map(|(inverse, weight)| inverse * weight).collect())
 }
 
-pub(crate) fn apply(x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
+pub(crate) fn apply(x: &View, epilogue: &Epilogue) -> Result<Tensor> {
     let (rows, width) = x.dims2()?;
     with_float!(x.dtype(), T => Folded::<T>::with(epilogue, &vec![1.0; width], |folded| {
         let (source, out, size) = (&*read::<T>(x)?, Scattered::new(rows * width)?, tasks::task_rows(width));
@@ -156,29 +158,48 @@ impl<'a, T: Float> Gradient<'a, T> {
     }
 }
 
-pub(crate) fn gradient_sums(upstream: &Upstream, x: &Tensor) -> Result<Tensor> {
+pub(crate) fn gradient_sums(upstream: &Upstream, x: &View, mean: Option<&View>) -> Result<Tensor> {
     let (rows, width) = x.dims2()?;
+    let mean = doubles(mean, 0.0, width)?;
     with_float!(x.dtype(), T => {
         let (gradient, x) = (Gradient::<T>::read(upstream)?, &*read::<T>(x)?);
         let sums = sum_over_rows(rows, width, 2 * width, #[inline(always)] |row, sums| {
-            let (plain, products) = sums.split_at_mut(width);
+            let ((plain, products), mean) = (sums.split_at_mut(width), &mean[..width]);
             let (gradient, x, products) = (gradient.row(row, width), &x[row * width..][..width], &mut products[..width]);
             for at in 0..width {
                 let value = gradient(at).to_f64();
                 plain[at] += value;
-                products[at] += value * Float::widen(x[at]).to_f64();
+                products[at] += value * (Float::widen(x[at]).to_f64() - mean[at]);
             }
         });
         tensor(sums, (2, width))
     })
 }
 
-pub(crate) fn statistics(moments: &Tensor, count: usize, dtype: DType) -> Result<(Tensor, Tensor)> {
-    let (width, moments) = (moments.dim(1)?, read::<f64>(moments)?);
-    let mean: Vec<_> = moments[..width].iter().map(|sum| sum / count as f64).collect();
-    let variance = moments[width..].iter().zip(&mean).map(|(squares, mean)| squares / count as f64 - mean * mean);
-    let variance = variance.map(|variance| if variance < 0.0 { 0.0 } else { variance }).collect();
-    Ok((tensor(mean, width)?.to_dtype(dtype)?, tensor::<f64>(variance, width)?.to_dtype(dtype)?))
+pub(crate) fn statistics(x: &View, dtype: DType) -> Result<(Tensor, Tensor)> {
+    let (rows, width) = x.dims2()?;
+    let (first, sums) = with_float!(x.dtype(), T => {
+        let x = &*read::<T>(x)?;
+        let first: Vec<f64> = (0..width).map(|at| x.get(at).map_or(0.0, |&value| WithDType::to_f64(value))).collect();
+        let sums = sum_over_rows(rows, width, 2 * width, #[inline(always)] |row, sums| {
+            let ((plain, squares), first) = (sums.split_at_mut(width), &first[..width]);
+            let (x, squares) = (&x[row * width..][..width], &mut squares[..width]);
+            for at in 0..width {
+                let value = Float::widen(x[at]).to_f64() - first[at];
+                plain[at] += value;
+                squares[at] += value * value;
+            }
+        });
+        (first, sums)
+    });
+    let count = rows.max(1) as f64;
+    let of_channel = |at: usize| {
+        let shift = sums[at] / count;
+        let variance = sums[width + at] / count - shift * shift;
+        (first[at] + shift, if variance < 0.0 { 0.0 } else { variance })
+    };
+    let (mean, variance): (Vec<f64>, Vec<f64>) = (0..width).map(of_channel).unzip();
+    Ok((tensor(mean, width)?.to_dtype(dtype)?, tensor(variance, width)?.to_dtype(dtype)?))
 }
 
 pub(crate) fn blend(running: &Tensor, keep: f64, batch: &Tensor, gain: f64) -> Result<()> {
@@ -193,10 +214,9 @@ pub(crate) fn blend(running: &Tensor, keep: f64, batch: &Tensor, gain: f64) -> R
 
 /// Per channel, the sum of the gradient times the normalised input, and the sum of the gradient.
 fn normalized_sums(sums: &Tensor, norm: &Norm) -> Result<(Vec<f64>, Vec<f64>)> {
-    let (mean, inverse) = (doubles(Some(&norm.mean), 0.0, 0)?, inverse_deviations(norm)?);
-    let sums = read::<f64>(sums)?;
-    let (plain, products) = sums.split_at(mean.len());
-    Ok(((0..mean.len()).map(|at| (products[at] - mean[at] * plain[at]) * inverse[at]).collect(), plain.to_vec()))
+    let (inverse, sums) = (inverse_deviations(norm)?, read::<f64>(sums)?);
+    let (plain, products) = sums.split_at(inverse.len());
+    Ok((products.iter().zip(inverse).map(|(sum, inverse)| sum * inverse).collect(), plain.to_vec()))
 }
 
 pub(crate) fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor)> {
@@ -207,7 +227,7 @@ pub(crate) fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor,
 
 pub(crate) fn input_gradient(
     upstream: &Upstream,
-    x: &Tensor,
+    x: &View,
     norm: &Norm,
     sums: Option<&Tensor>,
     count: usize,

@@ -5,7 +5,7 @@ use candle_core::{Result, Tensor, WithDType};
 use super::float::{Float, Real};
 use super::memory::{modify, read};
 use super::tasks::{self, TASK_ELEMENTS};
-use crate::optim::{AdamStep, SgdStep};
+use crate::types::optim::{AdamStep, SgdStep};
 
 pub(crate) fn adamw(parameter: &Tensor, gradient: &Tensor, moments: [&Tensor; 2], step: AdamStep) -> Result<()> {
     with_float!(parameter.dtype(), T => {

@@ -4,6 +4,7 @@ use candle_core::{DType, Device, Result, Tensor, WithDType};
 
 use super::float::Float;
 use super::memory::{fill_elements, fill_rows, read, read_span, row, tensor};
+use crate::View;
 
 pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
     let (&[rows, width], &[row_stride, 1]) = (x.dims(), x.stride()) else { return x.force_contiguous() };
@@ -11,12 +12,16 @@ pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
     let span = if x.elem_count() == 0 { 0..0 } else { start..start + (rows - 1) * row_stride + width };
     with_number!(x.dtype(), T => {
         let source = &*read_span::<T>(x, span)?;
-        tensor(fill_rows(rows, width, |at, out| out.copy_from_slice(&source[at * row_stride..][..width]))?, x.shape())
+        let copied = match row_stride == width {
+            true => fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range])),
+            false => fill_rows(rows, width, |at, out| out.copy_from_slice(&source[at * row_stride..][..width])),
+        };
+        tensor(copied?, x.shape())
     })
 }
 
-pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
-    fn convert<A: WithDType, B: WithDType + Default>(x: &Tensor, convert: impl Fn(A) -> B + Sync) -> Result<Tensor> {
+pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {
+    fn convert<A: WithDType, B: WithDType + Default>(x: &View, convert: impl Fn(A) -> B + Sync) -> Result<Tensor> {
         let source = &*read::<A>(x)?;
         let converted = fill_elements(source.len(), |range, out| {
             out.iter_mut().zip(&source[range]).for_each(|(out, &value)| *out = convert(value));
@@ -28,7 +33,7 @@ pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
         (DType::F16, DType::F32) => convert(x, <half::f16 as Float>::widen),
         (DType::F32, DType::BF16) => convert(x, <half::bf16 as Float>::narrow),
         (DType::F32, DType::F16) => convert(x, <half::f16 as Float>::narrow),
-        _ => x.to_dtype(dtype),
+        _ => x.to_tensor()?.to_dtype(dtype),
     }
 }
 
@@ -37,7 +42,7 @@ pub(crate) fn truncate(x: &Tensor) -> Result<Tensor> {
     tensor(read::<i64>(x)?.iter().map(|&value| value as u32).collect(), x.shape())
 }
 
-pub(crate) fn gather(x: &Tensor, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn gather(x: &View, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let (index, width) = (&*read::<u32>(index)?, shape[1..].iter().product());
     with_number!(x.dtype(), T => {
         let source = &*read::<T>(x)?;
@@ -57,7 +62,7 @@ pub(crate) fn gather(x: &Tensor, index: &Tensor, shape: &[usize]) -> Result<Tens
     })
 }
 
-pub(crate) fn concat_columns(parts: &[Tensor], rows: usize, columns: usize) -> Result<Tensor> {
+pub(crate) fn concat_columns(parts: &[View], rows: usize, columns: usize) -> Result<Tensor> {
     with_number!(parts[0].dtype(), T => {
         let guards = parts.iter().map(read::<T>).collect::<Result<Vec<_>>>()?;
         let sources: Vec<_> = guards.iter().zip(parts).map(|(guard, part)| (&**guard, part.dims()[1])).collect();

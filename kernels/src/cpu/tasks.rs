@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::helpers;
+
 /// The elements that a streaming task handles: enough to hide its start, and few enough to stay in the L2 cache.
 pub(crate) const TASK_ELEMENTS: usize = 1 << 14;
 
@@ -20,7 +22,7 @@ pub(crate) fn part(index: usize, size: usize, len: usize) -> Range<usize> {
 
 /// Calls `work` once per thread, with an iterator that shares `0..count` among those calls.
 ///
-/// The caller's thread takes part, so a short job does not wait for a sleeping worker to start it.
+/// The caller's thread takes part, and waits for no worker that has not started.
 pub(crate) fn share(count: usize, work: &(dyn Fn(&mut dyn Iterator<Item = usize>) + Sync)) {
     let threads = rayon::current_num_threads().min(count);
     if threads <= 1 {
@@ -28,10 +30,10 @@ pub(crate) fn share(count: usize, work: &(dyn Fn(&mut dyn Iterator<Item = usize>
     }
     let next = AtomicUsize::new(0);
     let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < count);
-    let worker = || work(&mut std::iter::from_fn(claim));
-    rayon::in_place_scope(|scope| {
-        (1..threads).for_each(|_| scope.spawn(|_| worker()));
-        worker();
+    helpers::run(threads - 1, &|| {
+        if let Some(first) = claim() {
+            work(&mut std::iter::once(first).chain(std::iter::from_fn(claim)));
+        }
     });
 }
 

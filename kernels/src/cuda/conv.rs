@@ -2,15 +2,14 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
-use super::coordinates::neighbours;
 use super::launch::{Argument, Grid, Module, THREADS, output, typed};
 use super::norm::{epilogue_arguments, sum_partials};
 use super::rows::{padded, sequence};
 use super::sort::sort;
+use crate::View;
 use crate::check::wide;
-use crate::conv::Weights;
-use crate::coordinates::CoordinateSet;
-use crate::norm::Epilogue;
+use crate::types::conv::{Matrices, Orientation};
+use crate::types::norm::Epilogue;
 
 const PLAN: Module = module!("plan");
 const PACK: Module = module!("pack");
@@ -31,15 +30,6 @@ pub(crate) struct SortedTable {
     offsets: usize,
     /// The `[offsets, rows]` inputs, the output row of each slot, and the masks. The identity has none.
     tables: [Option<Tensor>; 3],
-}
-
-pub(crate) fn between(
-    input: &CoordinateSet,
-    slots: &Tensor,
-    output: &CoordinateSet,
-    offsets: &[i32],
-) -> Result<SortedTable> {
-    from_table(&neighbours(input, slots, &output.coordinates, offsets)?, input.rows())
 }
 
 pub(crate) fn from_table(table: &Tensor, inputs: usize) -> Result<SortedTable> {
@@ -92,33 +82,56 @@ fn tile(rows: usize, columns: usize) -> (usize, usize) {
     }
 }
 
-pub(crate) fn convolve(plan: &SortedTable, x: &Tensor, weights: Weights, epilogue: &Epilogue) -> Result<Tensor> {
-    let ((_, channels, columns), dtype, device) = (weights.dims()?, x.dtype(), x.device());
-    if channels.max(columns) > i32::MAX as usize {
-        bail!("conv: {channels} to {columns} channels are more than a GPU kernel takes")
-    }
-    let (module, name, (height, width), x, chunk) = if on_tensor_cores(dtype, weights.tf32) {
+pub(crate) fn convolve(plan: &SortedTable, x: &View, weights: &Packed, epilogue: &Epilogue) -> Result<Tensor> {
+    let (&Packed { values: ref packed, columns, format }, x) = (weights, x.to_tensor()?);
+    let (dtype, device) = (format.dtype, packed.device());
+    assert!(x.dtype() == dtype);
+    let (module, name, (height, width), x) = if format.tensor_cores {
         let (height, width) = tile(plan.rows, columns);
-        (TENSOR_CORES, format!("conv_{height}x{width}"), (height, width), padded(x)?, 16 / dtype.size_in_bytes())
+        (TENSOR_CORES, format!("conv_{height}x{width}"), (height, width), padded(&x)?)
     } else {
-        (EXACT, "conv".into(), (64, 32), x.clone(), 1)
+        (EXACT, "conv".into(), (64, 32), x)
     };
-    let packed = pack(weights, dtype, chunk)?;
     let ((_, channels, weight_columns), out) = (packed.dims3()?, output((plan.rows, columns), dtype, device)?);
     let grid = Grid { blocks: [plan.rows.div_ceil(height), columns.div_ceil(width), 1], threads: [CONV_THREADS, 1, 1] };
-    let operands: [&dyn Argument; 6] = [&x, &channels, &packed, &weight_columns, &columns, &out];
+    let operands: [&dyn Argument; 6] = [&x, &channels, packed, &weight_columns, &columns, &out];
     let arguments = [&plan.arguments()[..], &operands, &epilogue_arguments(epilogue)].concat();
     // SAFETY: the plan names only rows of `x`, which is padded like the weights, and the epilogue fits the output.
     unsafe { module.launch(&typed(&name, dtype), device, grid, &arguments)? };
     Ok(out)
 }
 
-/// The weights as `[offsets, in, out]` of `dtype`, with channel counts and an address that are multiples of `chunk`.
-fn pack(weights: Weights, dtype: DType, chunk: usize) -> Result<Tensor> {
-    let (Weights { tensor, transposed, mirrored, .. }, (offsets, channels, columns)) = (weights, weights.dims()?);
-    let is_wide = tensor.dtype() != dtype;
+/// Which kernels take the features.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Format {
+    dtype: DType,
+    tensor_cores: bool,
+}
+
+impl Format {
+    pub(crate) fn new(dtype: DType, tf32: bool) -> Self {
+        Self { dtype, tensor_cores: on_tensor_cores(dtype, tf32) }
+    }
+}
+
+/// `[offsets, in, out]` weights in the features' type. For tensor cores, both channel counts and the address are
+/// multiples of 16 bytes.
+pub(crate) struct Packed {
+    values: Tensor,
+    /// The output channels, without padding.
+    columns: usize,
+    format: Format,
+}
+
+pub(crate) fn pack(weights: &Matrices, format: Format) -> Result<Packed> {
+    let (Orientation { transposed, mirrored }, (offsets, channels, columns)) = (weights.orientation, weights.dims()?);
+    if channels.max(columns) > i32::MAX as usize {
+        bail!("conv: {channels} to {columns} channels are more than a GPU kernel takes")
+    }
+    let (tensor, dtype) = (&weights.values.to_tensor()?, format.dtype);
+    let (is_wide, chunk) = (tensor.dtype() != dtype, if format.tensor_cores { 16 / dtype.size_in_bytes() } else { 1 });
     if !(is_wide || transposed || mirrored) && (channels | columns | tensor.layout().start_offset()) % chunk == 0 {
-        return Ok(tensor.clone());
+        return Ok(Packed { values: tensor.clone(), columns, format });
     }
     let [height, width] = [channels, columns].map(|count| count.next_multiple_of(chunk));
     let out = output((offsets, height, width), dtype, tensor.device())?;
@@ -131,10 +144,11 @@ fn pack(weights: Weights, dtype: DType, chunk: usize) -> Result<Tensor> {
             &[tensor, &is_wide, &transposed, &mirrored, &offsets, &channels, &columns, &height, &width, &out],
         )?;
     }
-    Ok(out)
+    Ok(Packed { values: out, columns, format })
 }
 
-pub(crate) fn weight_gradient(plan: &SortedTable, x: &Tensor, upstream: &Tensor, tf32: bool) -> Result<Tensor> {
+pub(crate) fn weight_gradient(plan: &SortedTable, x: &View, upstream: &View, tf32: bool) -> Result<Tensor> {
+    let (x, upstream) = (&x.to_tensor()?, &upstream.to_tensor()?);
     let (channels, columns, dtype, device) = (x.dim(1)?, upstream.dim(1)?, x.dtype(), x.device());
     let (module, name, width, x, upstream) = if on_tensor_cores(dtype, tf32) {
         (TENSOR_CORES, "weight_gradient_mma", 64, padded(x)?, padded(upstream)?)

@@ -120,6 +120,28 @@ KERNEL(displace)(const i32 *given, u64 rows, u64 width, const i32 *offsets, u64 
   store(out + at * width, kept ? own.at[0] : SKIPPED, width, axis);
 }
 
+// Each row has `count` candidates, the first axis varying fastest. `first`, `step` and `size` are the fields of `Span`.
+KERNEL(covering)(const i32 *given, u64 rows, u64 width, Numbers<i64> first, Numbers<i64> step, Numbers<i64> size, u64 count,
+                 Numbers<i64> stride, u64 bounded, Numbers<i64> end, i32 *out, u32 *numbers) {
+  u64 at = thread_index();
+  if (at >= rows * count) return;
+  Coordinate own(given + at / count * width, width);
+  i64 values[MAX_WIDTH], rest = at % count, number = 0, below = 1;
+  bool kept = true;
+  FOR_COLUMNS(c, 1, width) {
+    i64 spacing = stride.at[c - 1], reach = (size.at[c - 1] - 1) / (spacing / step.at[c - 1]) + 1;
+    i64 highest = own.at[c] - first.at[c - 1], distance = remainder_of(highest, spacing) + rest % reach * spacing;
+    i64 value = values[c] = highest - distance, position = distance / step.at[c - 1];
+    kept &= position * step.at[c - 1] == distance && position < size.at[c - 1];
+    kept &= !bounded || (value >= 0 && value < end.at[c - 1]);
+    number += position * below;
+    below *= size.at[c - 1];
+    rest /= reach;
+  }
+  store(out + at * width, kept ? own.at[0] : SKIPPED, width, [&](int c) { return values[c]; });
+  numbers[at] = kept ? number : MISSING;
+}
+
 template <class T>
 __device__ void cells(const T *positions, u64 rows, int width, const Numbers<f64> &size, const Numbers<i64> &stride, i32 *out) {
   u64 row = thread_index();

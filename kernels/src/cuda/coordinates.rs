@@ -5,11 +5,18 @@ use candle_core::{DType, Result, Tensor};
 use super::launch::{Grid, Module, Numbers, output, output_like, read_last, typed};
 use super::sort::scan_into;
 use crate::check;
-use crate::coordinates::{Built, CoordinateSet, Merged, Table};
+use crate::types::coordinates::{Built, Distinct, Merged, Span};
 
 const COORDINATES: Module = module!("coordinates");
 
-pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Built> {
+/// A hash table over distinct coordinates: `Table` in `coordinates.cu`.
+pub(crate) struct Table {
+    slots: Tensor,
+    coordinates: Tensor,
+    steps: Numbers,
+}
+
+pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Built<Table>> {
     let ((rows, width), device, steps) = (given.dims2()?, given.device(), Numbers::new(stride)?);
     let mask = (2 * rows).next_power_of_two() - 1;
     let slots = Tensor::zeros(mask + 1, DType::U32, device)?;
@@ -48,43 +55,42 @@ pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Bu
             &[given, &rows, &width, &before, &slots, &mask, &inverse, &first, &coordinates],
         )?;
     }
-    Ok(Ok((
-        CoordinateSet { coordinates, stride: stride.to_vec(), table: Table::Cuda(slots) },
-        Merged { first, inverse },
-    )))
+    let table = Table { slots, coordinates: coordinates.clone(), steps };
+    Ok(Ok(Distinct { coordinates, table, merged: Merged { first, inverse } }))
 }
 
-pub(crate) fn find(set: &CoordinateSet, slots: &Tensor, queries: &Tensor) -> Result<Tensor> {
-    let ((count, width), mask) = (queries.dims2()?, slots.elem_count() - 1);
-    let found = output(count, DType::U32, set.device())?;
-    // SAFETY: the slots name rows of the set, which has the queries' width.
-    unsafe {
-        COORDINATES.launch(
-            "find",
-            set.device(),
-            Grid::over(count),
-            &[slots, &mask, &set.coordinates, &width, queries, &count, &found, &None::<Tensor>],
-        )?;
+impl Table {
+    pub(crate) fn find(&self, queries: &Tensor) -> Result<Tensor> {
+        let (Self { slots, coordinates, .. }, (count, width)) = (self, queries.dims2()?);
+        let (found, mask) = (output(count, DType::U32, slots.device())?, slots.elem_count() - 1);
+        // SAFETY: the slots name rows of the set, which has the queries' width.
+        unsafe {
+            COORDINATES.launch(
+                "find",
+                slots.device(),
+                Grid::over(count),
+                &[slots, &mask, coordinates, &width, queries, &count, &found, &None::<Tensor>],
+            )?;
+        }
+        Ok(found)
     }
-    Ok(found)
-}
 
-/// The `[outputs, offsets]` table of the input at each offset from each output.
-pub(super) fn neighbours(input: &CoordinateSet, slots: &Tensor, outputs: &Tensor, offsets: &[i32]) -> Result<Tensor> {
-    let ((rows, width), device, mask) = (outputs.dims2()?, input.device(), slots.elem_count() - 1);
-    let (count, offsets, steps) =
-        (offsets.len() / (width - 1), Tensor::new(offsets, device)?, Numbers::new(&input.stride)?);
-    let table = output((rows, count), DType::U32, device)?;
-    // SAFETY: the slots name rows of the input, and both sets and the offsets have one dimension.
-    unsafe {
-        COORDINATES.launch(
-            "neighbours",
-            device,
-            Grid::over(rows * count),
-            &[slots, &mask, &input.coordinates, &width, &steps, outputs, &rows, &offsets, &count, &table],
-        )?;
+    /// The `[outputs, offsets]` table of the row at each offset from each row of `to`.
+    pub(crate) fn neighbours(&self, to: &Self, offsets: &[i32]) -> Result<Tensor> {
+        let (Self { slots, coordinates, steps }, (rows, width)) = (self, to.coordinates.dims2()?);
+        let (device, mask, count) = (slots.device(), slots.elem_count() - 1, offsets.len() / (width - 1));
+        let (offsets, table) = (Tensor::new(offsets, device)?, output((rows, count), DType::U32, device)?);
+        // SAFETY: the slots name rows of this set, and both sets and the offsets have one dimension.
+        unsafe {
+            COORDINATES.launch(
+                "neighbours",
+                device,
+                Grid::over(rows * count),
+                &[slots, &mask, coordinates, &width, steps, &to.coordinates, &rows, &offsets, &count, &table],
+            )?;
+        }
+        Ok(table)
     }
-    Ok(table)
 }
 
 pub(crate) fn round_down(given: &Tensor, stride: &[i32]) -> Result<Tensor> {
@@ -115,6 +121,31 @@ pub(crate) fn displace(given: &Tensor, offsets: &[i32], stride: &[i32], end: Opt
         )?;
     }
     Ok(out)
+}
+
+/// `size` is the number of candidates per coordinate.
+pub(crate) fn covering(
+    given: &Tensor,
+    offsets: &[Span],
+    size: usize,
+    stride: &[i32],
+    end: Option<&[i64]>,
+) -> Result<(Tensor, Tensor)> {
+    let ((rows, width), device) = (given.dims2()?, given.device());
+    let (out, numbers) = (output((rows * size, width), DType::I32, device)?, output(rows * size, DType::U32, device)?);
+    let field = |field: fn(&Span) -> i64| Numbers::new(offsets.iter().map(field));
+    let (firsts, steps, sizes) = (field(|span| span.first)?, field(|span| span.step)?, field(|span| span.size)?);
+    let (stride, ends) = (Numbers::new(stride)?, Numbers::new(end.unwrap_or_default())?);
+    // SAFETY: both results have `size` rows per given row.
+    unsafe {
+        COORDINATES.launch(
+            "covering",
+            device,
+            Grid::over(rows * size),
+            &[given, &rows, &width, &firsts, &steps, &sizes, &size, &stride, &end.is_some(), &ends, &out, &numbers],
+        )?;
+    }
+    Ok((out, numbers))
 }
 
 pub(crate) fn cells(positions: &Tensor, size: &[f64], stride: &[i32]) -> Result<Tensor> {

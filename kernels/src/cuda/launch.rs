@@ -5,6 +5,9 @@ use candle_core::cuda_backend::{CudaDType, WrapErr};
 use candle_core::op::BackpropOp;
 use candle_core::{CudaDevice, CudaStorage, DType, Device, Error, Result, Shape, Storage, Tensor, bail};
 
+use crate::types::view::Source;
+use crate::{Operand, View};
+
 /// The threads of a block, unless a kernel says otherwise. `common.cuh` has the same number.
 pub(crate) const THREADS: usize = 256;
 /// The rows that a block of [`Grid::tiles`] covers.
@@ -100,6 +103,15 @@ impl Argument for Tensor {
     }
 }
 
+impl Argument for View<'_> {
+    fn value(&self) -> Result<Value> {
+        match self.source() {
+            Source::Tensor(tensor) => tensor.value(),
+            Source::Slice(_) => bail!("a CUDA kernel was given memory on the CPU"),
+        }
+    }
+}
+
 impl<A: Argument> Argument for Option<A> {
     fn value(&self) -> Result<Value> {
         self.as_ref().map_or(Ok(Value::Word(0)), A::value)
@@ -183,7 +195,8 @@ pub(crate) fn output(shape: impl Into<Shape>, dtype: DType, device: &Device) -> 
 }
 
 /// An [`output`] with the shape, type and device of `other`.
-pub(crate) fn output_like(other: &Tensor) -> Result<Tensor> {
+pub(crate) fn output_like(other: &impl Operand) -> Result<Tensor> {
+    let other = other.source();
     output(other.shape(), other.dtype(), other.device())
 }
 

@@ -3,9 +3,9 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::launch::{Grid, Module, THREADS, output, typed};
-use super::norm::{sum_partials, summing_grid};
 pub(crate) use super::sort::{group, owners};
-use crate::lists::{RowLists, SumOptions};
+use crate::View;
+use crate::types::lists::{RowLists, SumOptions};
 
 const LISTS: Module = module!("lists");
 const MAXIMA: Module = module!("maxima");
@@ -18,7 +18,7 @@ fn list_grid(lists: &RowLists, width: usize) -> Grid {
     Grid { blocks: [lists.lists().div_ceil(per_block), width.div_ceil(32), 1], threads: [32, shares, per_block] }
 }
 
-pub(crate) fn sum(lists: &RowLists, x: &Tensor, options: SumOptions) -> Result<Tensor> {
+pub(crate) fn sum(lists: &RowLists, x: &View, options: SumOptions) -> Result<Tensor> {
     let (RowLists { splits, index, weights, sources }, width) = (lists, x.dim(1)?);
     let SumOptions { source_divisors, list_divisors, only_for } = options;
     let (count, entries, name) = (lists.lists(), index.elem_count(), typed("sum_lists", x.dtype()));
@@ -48,7 +48,7 @@ pub(crate) fn sum(lists: &RowLists, x: &Tensor, options: SumOptions) -> Result<T
     Ok(out)
 }
 
-pub(crate) fn max(lists: &RowLists, x: &Tensor) -> Result<(Tensor, Tensor)> {
+pub(crate) fn max(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
     let (RowLists { splits, index, sources, .. }, width) = (lists, x.dim(1)?);
     let (count, entries, name) = (lists.lists(), index.elem_count(), typed("max_lists", x.dtype()));
     let (out, winners) =
@@ -63,30 +63,4 @@ pub(crate) fn max(lists: &RowLists, x: &Tensor) -> Result<(Tensor, Tensor)> {
         )?
     };
     Ok((out, winners))
-}
-
-pub(crate) fn channelwise(table: &Tensor, x: &Tensor, filter: &Tensor) -> Result<Tensor> {
-    let ((rows, offsets), (sources, width), name) = (table.dims2()?, x.dims2()?, typed("channelwise", x.dtype()));
-    let out = output((rows, width), x.dtype(), x.device())?;
-    // SAFETY: the sizes are those of the tensors, and the kernel checks each entry against the sources.
-    unsafe {
-        LISTS.launch(
-            &name,
-            x.device(),
-            Grid::tiles(rows, width),
-            &[table, &rows, &offsets, x, &sources, &width, filter, &out],
-        )?
-    };
-    Ok(out)
-}
-
-pub(crate) fn channelwise_gradient(table: &Tensor, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    let ((rows, offsets), (sources, width)) = (table.dims2()?, x.dims2()?);
-    let (grid, name) = (summing_grid(rows, width, offsets), typed("channelwise_gradient", x.dtype()));
-    let partials = output((grid.blocks[0], offsets, width), DType::F64, x.device())?;
-    // SAFETY: as for the forward pass, with a partial sum per block.
-    unsafe {
-        LISTS.launch(&name, x.device(), grid, &[table, &rows, &offsets, x, &sources, &width, gradient, &partials])?
-    };
-    sum_partials(&partials)
 }

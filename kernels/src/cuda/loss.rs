@@ -4,7 +4,7 @@ use candle_core::{Result, Tensor};
 
 use super::launch::{Argument, Grid, Module, typed};
 use crate::check::wide;
-use crate::loss::{Labelled, Loss};
+use crate::types::loss::{Labelled, Loss};
 
 const LOSS: Module = module!("loss");
 
@@ -18,7 +18,15 @@ pub(crate) fn terms(data: &Labelled, loss: Loss) -> Result<Tensor> {
 
 pub(crate) fn gradient(data: &Labelled, loss: Loss, coefficients: &Tensor) -> Result<Tensor> {
     // SAFETY: the coefficients were counted for this loss, and the output is like the logits.
-    unsafe { per_row("gradient", data, loss, coefficients, data.logits.zeros_like()?) }
+    unsafe {
+        per_row(
+            "gradient",
+            data,
+            loss,
+            coefficients,
+            Tensor::zeros(data.logits.shape(), data.logits.dtype(), data.logits.device())?,
+        )
+    }
 }
 
 /// # Safety

@@ -12,6 +12,8 @@ macro_rules! module {
     };
 }
 
+pub(crate) mod activation;
+pub(crate) mod channelwise;
 pub(crate) mod conv;
 pub(crate) mod coordinates;
 pub(crate) mod dense;

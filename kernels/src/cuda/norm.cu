@@ -14,15 +14,17 @@ __device__ Wide upstream(const T *gradient, const T *output, f64 slope, u64 at) 
 }
 
 // Block x takes every `gridDim.x`th group of rows.
-KERNEL(gradient_sums)(const T *gradient, const T *output, f64 slope, const T *x, u64 rows, u64 width, f64 *partials) {
+KERNEL(gradient_sums)(const T *gradient, const T *output, f64 slope, const T *x, u64 rows, u64 width, const Wide *means,
+                      f64 *partials) {
   u64 column = tile_column();
   f64 plain = 0, products = 0;
   if (column < width) {
+    f64 mean = means ? means[column] : 0;
 #pragma unroll 4
     for (u64 row = blockIdx.x * blockDim.y + threadIdx.y; row < rows; row += gridDim.x * blockDim.y) {
       f64 value = upstream(gradient, output, slope, row * width + column);
       plain += value;
-      products += value * (Wide)x[row * width + column];
+      products += value * ((Wide)x[row * width + column] - mean);
     }
   }
   plain = sum_over_y(plain);
@@ -30,6 +32,28 @@ KERNEL(gradient_sums)(const T *gradient, const T *output, f64 slope, const T *x,
   if (threadIdx.y != 0 || column >= width) return;
   partials[2 * blockIdx.x * width + column] = plain;
   partials[(2 * blockIdx.x + 1) * width + column] = products;
+}
+
+// Per channel: the sums of the distances from the first row and of their squares, and that row, which block 0 supplies.
+KERNEL(moments)(const T *x, u64 rows, u64 width, f64 *partials) {
+  u64 column = tile_column();
+  f64 first = 0, plain = 0, squares = 0;
+  if (column < width && rows > 0) {
+    first = (Wide)x[column];
+#pragma unroll 4
+    for (u64 row = blockIdx.x * blockDim.y + threadIdx.y; row < rows; row += gridDim.x * blockDim.y) {
+      f64 value = (Wide)x[row * width + column] - first;
+      plain += value;
+      squares += value * value;
+    }
+  }
+  plain = sum_over_y(plain);
+  squares = sum_over_y(squares);
+  if (threadIdx.y != 0 || column >= width) return;
+  partials += 3 * blockIdx.x * width + column;
+  partials[0] = plain;
+  partials[width] = squares;
+  partials[2 * width] = blockIdx.x == 0 ? first : 0;
 }
 
 KERNEL(input_gradient)(const T *gradient, const T *output, f64 slope, const T *x, u64 rows, u64 width, const Wide *means,
@@ -40,7 +64,7 @@ KERNEL(input_gradient)(const T *gradient, const T *output, f64 slope, const T *x
   Wide gain = (weights ? weights[column] : 1) / sqrt(variance), level = 0, tilt = 0;
   if (sums) {
     level = sums[column] * per_row;
-    tilt = (Wide)((sums[width + column] - mean * sums[column]) * per_row) / variance;
+    tilt = (Wide)(sums[width + column] * per_row) / variance;
   }
   FOR_TILE_ROWS(row, rows) {
     u64 at = row * width + column;

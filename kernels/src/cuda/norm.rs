@@ -3,14 +3,15 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::launch::{Argument, Grid, Module, output, output_like, typed};
-use crate::norm::{Epilogue, Norm, Upstream};
+use crate::View;
+use crate::types::norm::{Epilogue, Norm, Upstream};
 
 const NORM: Module = module!("norm");
 const CHANNELS: Module = module!("channels");
 const NULL: &dyn Argument = &0usize;
 
 /// What `EPILOGUE_PARAMETERS` in `common.cuh` declares.
-pub(super) fn epilogue_arguments(epilogue: &Epilogue) -> [&dyn Argument; 8] {
+pub(super) fn epilogue_arguments<'a>(epilogue: &'a Epilogue) -> [&'a dyn Argument; 8] {
     let Epilogue { bias, norm, residual, slope } = epilogue;
     let slope = slope.as_ref().unwrap_or(&1.0);
     match norm {
@@ -19,7 +20,7 @@ pub(super) fn epilogue_arguments(epilogue: &Epilogue) -> [&dyn Argument; 8] {
     }
 }
 
-fn upstream_arguments(upstream: &Upstream) -> [&dyn Argument; 3] {
+fn upstream_arguments<'a>(upstream: &'a Upstream) -> [&'a dyn Argument; 3] {
     match &upstream.rectifier {
         Some((output, slope)) => [&upstream.gradient, output, slope],
         None => [&upstream.gradient, NULL, &1.0],
@@ -45,7 +46,7 @@ pub(super) fn sum_partials(partials: &Tensor) -> Result<Tensor> {
     Ok(out)
 }
 
-pub(crate) fn apply(x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
+pub(crate) fn apply(x: &View, epilogue: &Epilogue) -> Result<Tensor> {
     let ((rows, width), out) = (x.dims2()?, output_like(x)?);
     let arguments = [&[x as &dyn Argument, &rows, &width, &out][..], &epilogue_arguments(epilogue)].concat();
     // SAFETY: the epilogue was checked against `x`.
@@ -53,23 +54,28 @@ pub(crate) fn apply(x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
     Ok(out)
 }
 
-pub(crate) fn gradient_sums(upstream: &Upstream, x: &Tensor) -> Result<Tensor> {
+pub(crate) fn gradient_sums(upstream: &Upstream, x: &View, mean: Option<&View>) -> Result<Tensor> {
     let (rows, width) = x.dims2()?;
     let grid = summing_grid(rows, width, 1);
     let partials = output((grid.blocks[0], 2, width), DType::F64, x.device())?;
-    let arguments = [&upstream_arguments(upstream)[..], &[x, &rows, &width, &partials]].concat();
-    // SAFETY: the gradient was checked against `x`, and there are two partial sums per block and channel.
+    let arguments = [&upstream_arguments(upstream)[..], &[x, &rows, &width, &mean, &partials]].concat();
+    // SAFETY: the gradient and the mean were checked against `x`, and there are two partial sums per block and channel.
     unsafe { NORM.launch(&typed("gradient_sums", x.dtype()), x.device(), grid, &arguments)? };
     sum_partials(&partials)
 }
 
-pub(crate) fn statistics(moments: &Tensor, count: usize, dtype: DType) -> Result<(Tensor, Tensor)> {
-    let (width, device, name) = (moments.dim(1)?, moments.device(), typed("statistics", dtype));
+pub(crate) fn statistics(x: &View, dtype: DType) -> Result<(Tensor, Tensor)> {
+    let ((rows, width), device) = (x.dims2()?, x.device());
+    let grid = summing_grid(rows, width, 1);
+    let partials = output((grid.blocks[0], 3, width), DType::F64, device)?;
     let (mean, variance) = (output(width, dtype, device)?, output(width, dtype, device)?);
-    // SAFETY: the sizes are those of the tensors.
+    // SAFETY: there are three partial sums per block and channel, and a mean and a variance per channel.
     unsafe {
-        CHANNELS.launch(&name, device, Grid::over(width), &[moments, &width, &(count as f64), &mean, &variance])?
-    };
+        NORM.launch(&typed("moments", x.dtype()), device, grid, &[x, &rows, &width, &partials])?;
+        let arguments: [&dyn Argument; _] =
+            [&sum_partials(&partials)?, &width, &(rows.max(1) as f64), &mean, &variance];
+        CHANNELS.launch(&typed("statistics", dtype), device, Grid::over(width), &arguments)?;
+    }
     Ok((mean, variance))
 }
 
@@ -85,19 +91,14 @@ pub(crate) fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor,
     let (weight, bias) = (output_like(mean)?, output_like(mean)?);
     // SAFETY: the sums and the norm were checked against one width.
     unsafe {
-        CHANNELS.launch(
-            &name,
-            mean.device(),
-            Grid::over(width),
-            &[sums, mean, variance, eps, &width, &weight, &bias],
-        )?
+        CHANNELS.launch(&name, mean.device(), Grid::over(width), &[sums, variance, eps, &width, &weight, &bias])?
     };
     Ok((weight, bias))
 }
 
 pub(crate) fn input_gradient(
     upstream: &Upstream,
-    x: &Tensor,
+    x: &View,
     norm: &Norm,
     sums: Option<&Tensor>,
     count: usize,

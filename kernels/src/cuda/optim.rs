@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 
 use super::launch::{Grid, Module, typed};
-use crate::optim::{AdamStep, SgdStep};
+use crate::types::optim::{AdamStep, SgdStep};
 
 const OPTIM: Module = module!("optim");
 

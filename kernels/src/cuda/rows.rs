@@ -4,6 +4,7 @@ use candle_core::{DType, Device, Result, Tensor, bail};
 
 use super::launch::{Grid, Module, Numbers, output, output_like};
 pub(crate) use super::sort::{argsort, nonzero};
+use crate::View;
 
 const ROWS: Module = module!("rows");
 const TYPES: [DType; 9] =
@@ -32,7 +33,7 @@ pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
     Ok(out)
 }
 
-pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
+pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {
     let code = |dtype| TYPES.iter().position(|&known| known == dtype);
     let (Some(from), Some(to)) = (code(x.dtype()), code(dtype)) else {
         bail!("cannot convert {:?} to {dtype:?}", x.dtype())
@@ -44,10 +45,11 @@ pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 }
 
 pub(crate) fn truncate(x: &Tensor) -> Result<Tensor> {
-    cast(x, DType::U32)
+    cast(&x.into(), DType::U32)
 }
 
-pub(crate) fn gather(x: &Tensor, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn gather(x: &View, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let x = &x.to_tensor()?;
     let (out, width) = (output(shape, x.dtype(), x.device())?, shape[1..].iter().product());
     let elements = unit(x, &[width]);
     let (bytes, width, len) = (elements * x.dtype().size_in_bytes(), width / elements, out.elem_count() / elements);
@@ -58,9 +60,9 @@ pub(crate) fn gather(x: &Tensor, index: &Tensor, shape: &[usize]) -> Result<Tens
     Ok(out)
 }
 
-pub(crate) fn concat_columns(parts: &[Tensor], rows: usize, columns: usize) -> Result<Tensor> {
+pub(crate) fn concat_columns(parts: &[View], rows: usize, columns: usize) -> Result<Tensor> {
     let out = output((rows, columns), parts[0].dtype(), parts[0].device())?;
-    parts.iter().try_fold(0, |first, part| place_columns(part, first, &out))?;
+    parts.iter().try_fold(0, |first, part| place_columns(&part.to_tensor()?, first, &out))?;
     Ok(out)
 }
 

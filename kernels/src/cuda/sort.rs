@@ -3,7 +3,7 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::launch::{Grid, Module, THREADS, output, output_like, read_last};
-use crate::lists::RowLists;
+use crate::types::lists::RowLists;
 
 const SORT: Module = module!("sort");
 /// The keys of one block of the sort, and the most bits that a pass takes.

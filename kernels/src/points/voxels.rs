@@ -51,7 +51,7 @@ pub fn cells(op: &str, positions: &Tensor, splits: &[usize], axes: &[Axis]) -> R
     values::real(op, "the positions", positions)?;
     let items = item_splits(op, splits, rows)?;
     let cells = on_device!(positions.device(), points::voxels::cells(&packed(positions)?, &items, axes))?;
-    let allowed = f64::from(crate::coordinates::SKIPPED)..=f64::MAX;
+    let allowed = f64::from(crate::types::coordinates::SKIPPED)..=f64::MAX;
     if let Some((at, _)) = values::first_fault(&cells.narrow(1, 0, 1)?, allowed, false)? {
         let position = crate::rows::cast(&positions.get(at[0])?, DType::F64)?.to_vec1::<f64>()?;
         bail!("{op}: the voxel of point {}, {position:?}, is outside the range of i32", at[0])

@@ -1,13 +1,17 @@
 //! Batch normalisation.
 
+use std::sync::Arc;
+
 use candle_core::{DType, Result, Tensor, bail};
-use candle_minkowski_kernels::norm::Norm;
-use candle_minkowski_sparse_tensor::fused::{self, Shortcut, Stage, Update};
+use candle_minkowski_sparse_tensor::fused::{self, Shortcut, Stage, Statistics, Update};
 use candle_minkowski_sparse_tensor::{Features, SparseTensor};
 use candle_nn::VarBuilder;
 use candle_nn::init::{ONE, ZERO};
 
 use super::per_channel;
+use crate::module::no_products;
+use crate::names::Name;
+use crate::role::Role;
 use crate::{Activation, SparseModule};
 
 /// The settings of a [`BatchNorm`]; the defaults are PyTorch's.
@@ -43,8 +47,9 @@ impl BatchNormConfig {
 
 /// Normalises each channel over all rows of all batch items.
 ///
-/// Training changes `running_mean`, `running_var` and `num_batches_tracked` in place. A batch of one row leaves the
-/// variance alone. Gradients also pass through the norm when it is not training.
+/// Training changes `running_mean`, `running_var` and `num_batches_tracked` in place, if they are variables and the
+/// model is not frozen. A batch of one row leaves the variance alone. Gradients also pass through the norm when it is
+/// not training.
 ///
 /// ```
 /// # use candle_core::{DType, Device, Tensor};
@@ -59,8 +64,10 @@ impl BatchNormConfig {
 /// ```
 #[derive(Clone, Debug)]
 pub struct BatchNorm {
-    running: Norm,
-    update: Update,
+    /// As it is in training.
+    norm: fused::BatchNorm,
+    /// Tells an optimizer over a whole `VarMap` that the statistics need no gradient.
+    _names: [Option<Arc<Name>>; 2],
 }
 
 impl BatchNorm {
@@ -76,15 +83,18 @@ impl BatchNorm {
             bail!("batch_norm: eps must be positive and the momentum from 0 to 1, not {eps} and {momentum}")
         }
         let vector = |name, init| per_channel(channels, name, init, &vb);
-        let running = Norm {
-            mean: vector("running_mean", ZERO)?.detach(),
-            variance: vector("running_var", ONE)?.detach(),
-            eps,
-            weight: affine.then(|| vector("weight", ONE)).transpose()?,
-            bias: affine.then(|| vector("bias", ZERO)).transpose()?,
-        };
+        let (mean, variance) = (vector("running_mean", ZERO)?, vector("running_var", ONE)?);
+        let affine = affine.then(|| Result::Ok((vector("weight", ONE)?, vector("bias", ZERO)?))).transpose()?;
         let steps = vb.get_with_hints_dtype((), "num_batches_tracked", ZERO, DType::I64)?.detach();
-        Ok(Self { running, update: Update { momentum, steps } })
+        let statistics = match mean.is_variable() && variance.is_variable() && !Role::Twin.is_that_of(&vb) {
+            true => Statistics::Tracked(Update { momentum, steps }),
+            false => Statistics::Batch,
+        };
+        let name = |tensor: &Tensor, name| tensor.is_variable().then(|| Name::give(tensor, &vb.pp(name).prefix()));
+        Ok(Self {
+            _names: [name(&mean, "running_mean"), name(&variance, "running_var")],
+            norm: fused::BatchNorm { mean: mean.detach(), variance: variance.detach(), eps, affine, statistics },
+        })
     }
 
     /// `activation(norm(x) + residual)` in one pass, for a residual on the same map.
@@ -95,27 +105,28 @@ impl BatchNorm {
         activation: Activation,
         train: bool,
     ) -> Result<SparseTensor> {
-        if x.key() != residual.key() {
+        if !x.has_rows_of(residual)? {
             bail!("batch_norm: the residual is on the map {:?}, not on {:?}", residual.key(), x.key())
         }
         let (slope, rest) = activation.split();
         let (stage, shortcut) =
             (self.after(Stage::default(), train).rectified(slope), Shortcut::Given(residual.features().clone()));
-        rest.forward(&x.with_features(fused::run(x.manager(), x.features(), vec![stage], shortcut)?)?)
+        rest.forward(&x.with_features(fused::run(x, &[stage], &shortcut)?)?)
     }
 
     /// The running mean.
     pub fn running_mean(&self) -> &Tensor {
-        &self.running.mean
+        &self.norm.mean
     }
 
     /// The running, unbiased variance.
     pub fn running_var(&self) -> &Tensor {
-        &self.running.variance
+        &self.norm.variance
     }
 
     pub(crate) fn after(&self, stage: Stage, train: bool) -> Stage {
-        stage.normalized(fused::BatchNorm { running: self.running.clone(), update: train.then(|| self.update.clone()) })
+        let norm = self.norm.clone();
+        stage.normalized(if train { norm } else { fused::BatchNorm { statistics: Statistics::Running, ..norm } })
     }
 }
 
@@ -123,4 +134,6 @@ impl<X: Features> SparseModule<X> for BatchNorm {
     fn forward_t(&self, x: &X, train: bool) -> Result<X> {
         x.through(self.after(Stage::default(), train))
     }
+
+    no_products!();
 }

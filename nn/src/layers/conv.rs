@@ -6,8 +6,9 @@ use candle_minkowski_sparse_tensor::fused::Stage;
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision, SparseTensor};
 use candle_nn::{Init, VarBuilder};
 
-use super::{per_channel, uniform_for, with_fans};
+use super::{filter, per_channel, uniform_for, with_fans};
 use crate::SparseModule;
+use crate::module::no_products;
 
 /// The shape of a convolution. A bare [`Window`] converts to one with the defaults.
 #[derive(Clone, Debug)]
@@ -107,7 +108,12 @@ impl Conv {
         let init = init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
         let kernel = vb.get_with_hints(shape, "kernel", init)?;
         let bias = bias.then(|| per_channel((1, out_channels), "bias", default, &vb)).transpose()?;
-        Ok(Self { filter: Filter::new(kernel, bias)?.named(&vb.prefix()), window, target, transposed })
+        Ok(Self { filter: filter(kernel, bias, &vb)?, window, target, transposed })
+    }
+
+    /// See [`Filter::never_int8`].
+    pub fn never_int8(self) -> Self {
+        Self { filter: self.filter.never_int8(), ..self }
     }
 
     /// Convolves `x`.
@@ -183,4 +189,6 @@ impl SparseModule for ChannelwiseConv {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
         self.forward(x)
     }
+
+    no_products!();
 }

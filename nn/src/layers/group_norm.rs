@@ -7,6 +7,7 @@ use candle_nn::init::{ONE, ZERO};
 
 use super::per_channel;
 use crate::SparseModule;
+use crate::module::no_products;
 
 /// Normalises groups of channels over the rows of each batch item. It keeps no running statistics.
 ///
@@ -73,4 +74,6 @@ impl SparseModule for GroupNorm {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
         self.forward(x)
     }
+
+    no_products!();
 }

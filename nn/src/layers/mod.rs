@@ -1,8 +1,10 @@
 //! Single layers.
 
 pub(crate) mod activation;
+pub(crate) mod apply;
 pub(crate) mod batch_norm;
 pub(crate) mod conv;
+pub(crate) mod dropout;
 pub(crate) mod group_norm;
 pub(crate) mod linear;
 pub(crate) mod normed;
@@ -10,8 +12,17 @@ pub(crate) mod pool;
 
 use candle_core::{Result, Shape, Tensor};
 use candle_minkowski_kernels::check::wide;
+use candle_minkowski_sparse_tensor::Filter;
 use candle_nn::init::{FanInOut, NormalOrUniform};
 use candle_nn::{Init, VarBuilder};
+
+use crate::role::Role;
+
+/// The filter of tensors from `vb`, under its name.
+pub(crate) fn filter(kernel: Tensor, bias: Option<Tensor>, vb: &VarBuilder) -> Result<Filter> {
+    let new = if Role::Constant.is_that_of(vb) { Filter::constant } else { Filter::new };
+    Ok(new(kernel, bias)?.named(&vb.prefix()))
+}
 
 /// A tensor with a value per channel. These stay `f32` in a half-precision model.
 pub(crate) fn per_channel(shape: impl Into<Shape>, name: &str, init: Init, vb: &VarBuilder) -> Result<Tensor> {

@@ -41,6 +41,10 @@ impl ConvNorm {
         Self { activation, ..self }
     }
 
+    pub(crate) fn never_int8(self) -> Self {
+        Self { conv: self.conv.never_int8(), ..self }
+    }
+
     /// The output map, and all but an unfusable activation as a stage, for an input on the map `from`.
     pub(crate) fn stage(
         &self,
@@ -56,7 +60,7 @@ impl ConvNorm {
 impl SparseModule for ConvNorm {
     fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
         let (key, stage) = self.stage(x, x.key(), train)?;
-        let features = fused::run(x.manager(), x.features(), vec![stage], Shortcut::None)?;
+        let features = fused::run(x, &[stage], &Shortcut::None)?;
         self.activation.split().1.forward(&SparseTensor::on_map(features, &key, x.manager())?)
     }
 

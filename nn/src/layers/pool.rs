@@ -5,6 +5,7 @@ use candle_minkowski_coordinate_map::{Target, Window};
 use candle_minkowski_sparse_tensor::{Pooling, SparseTensor};
 
 use crate::SparseModule;
+use crate::module::no_products;
 
 /// Local, transposed or global pooling as a layer.
 ///
@@ -67,4 +68,6 @@ impl SparseModule for Pool {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
         self.forward(x)
     }
+
+    no_products!();
 }

@@ -164,9 +164,7 @@ impl SparseModule for ResidualBlock {
             (key, stage) = layer.stage(x, &key, train)?;
             stages.push(stage);
         }
-        let run = |shortcut| {
-            SparseTensor::on_map(fused::run(x.manager(), x.features(), stages, shortcut)?, &key, x.manager())
-        };
+        let run = |shortcut| SparseTensor::on_map(fused::run(x, &stages, &shortcut)?, &key, x.manager());
         match (&self.squeeze, &self.downsample) {
             (None, None) => run(Shortcut::Input),
             (None, Some(layer)) => run(Shortcut::Projected(Box::new(layer.stage(x, x.key(), train)?.1.repeated(true)))),
@@ -178,7 +176,8 @@ impl SparseModule for ResidualBlock {
     }
 
     fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        self.branch.iter_mut().chain(&mut self.downsample).try_for_each(|layer| layer.set_precision(precision))
+        self.branch.iter_mut().chain(&mut self.downsample).try_for_each(|layer| layer.set_precision(precision))?;
+        self.squeeze.iter_mut().try_for_each(|squeeze| squeeze.set_precision(precision))
     }
 }
 
@@ -204,5 +203,10 @@ impl SparseModule for SqueezeExcite {
     fn forward_t(&self, x: &SparseTensor, _: bool) -> Result<SparseTensor> {
         let hidden = self.squeeze.forward(&x.global_pool(Pooling::Average)?)?.relu()?;
         x.broadcast(Broadcast::Mul, &Activation::Sigmoid.forward(&self.excite.forward(&hidden)?)?)
+    }
+
+    fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.squeeze.set_precision(precision)?;
+        self.excite.set_precision(precision)
     }
 }

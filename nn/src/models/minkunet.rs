@@ -60,7 +60,8 @@ impl MinkUNetConfig {
     }
 }
 
-/// A U-Net that gives each input row `out_channels` logits, on the input's map.
+/// A U-Net that gives each input row `out_channels` logits, on the input's map. Its first and last layers are
+/// [never int8](Conv::never_int8).
 ///
 /// ```
 /// # use candle_core::{DType, Device, Tensor};
@@ -132,7 +133,7 @@ impl MinkUNet {
             he_normal(width, out_channels, block.window(1))?.bias(true),
             vb.pp("final"),
         )?;
-        Ok(Self { stem, down, up, head })
+        Ok(Self { stem: stem.never_int8(), down, up, head: head.never_int8() })
     }
 }
 
@@ -153,12 +154,9 @@ impl SparseModule for MinkUNet {
         self.head.forward(&x)
     }
 
-    /// The stem, with its few input channels, and the head stay as they are for [`Precision::Int8`]: they are a tiny
-    /// share of the work, and the most sensitive to rounding.
     fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        let at_the_ends = if precision == Precision::Int8 { Precision::Native } else { precision };
-        self.stem.set_precision(at_the_ends)?;
-        self.head.set_precision(at_the_ends)?;
+        self.stem.set_precision(precision)?;
+        self.head.set_precision(precision)?;
         self.down.iter_mut().chain(&mut self.up).try_for_each(|level| {
             level.resample.set_precision(precision)?;
             level.blocks.set_precision(precision)

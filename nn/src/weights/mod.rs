@@ -12,6 +12,9 @@ use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use parking_lot::Mutex;
 
+use crate::names::some_of;
+use crate::role::Role;
+
 /// A state dict: tensors by name, from a file or from [`Parameters::weights`](crate::Parameters::weights).
 ///
 /// ```
@@ -82,6 +85,7 @@ impl Weights {
 
     /// Builds a model for inference from exactly these tensors, converted to `dtype` and moved to `device`.
     ///
+    /// Its weights are constants: copies that nothing changes, and that are packed only once.
     /// A missing, extra or misshapen tensor is an error that names it. To train on, use
     /// [`Parameters::load`](crate::Parameters::load).
     pub fn build<M>(&self, dtype: DType, device: &Device, model: impl FnOnce(VarBuilder) -> Result<M>) -> Result<M> {
@@ -135,13 +139,15 @@ impl Weights {
         self.check_none_beyond(&names.collect::<Result<_>>()?)
     }
 
-    /// A tensor that nothing else shares, because variables and running statistics change in place.
+    /// A tensor that nothing else shares.
     pub(crate) fn copy_of(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        rows::copy(&self.converted(name, dtype, device)?)
-    }
-
-    fn converted(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        rows::transfer(&rows::cast(self.get(name)?, dtype)?, device)
+        let stored = self.get(name)?;
+        let converted = rows::transfer(&rows::cast(stored, dtype)?, device)?;
+        if stored.dtype() == dtype && stored.device().same_device(device) {
+            rows::copy(&converted)
+        } else {
+            Ok(converted)
+        }
     }
 
     fn check_shape(&self, name: &str, shape: &Shape) -> Result<()> {
@@ -167,16 +173,6 @@ impl FromIterator<(String, Tensor)> for Weights {
     }
 }
 
-/// The first few names, for a message.
-fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
-    let shown = names.by_ref().take(8).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 if shown.is_empty() => "none".into(),
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 struct Strict<'a> {
     weights: &'a Weights,
     used: &'a Mutex<BTreeSet<String>>,
@@ -189,12 +185,10 @@ impl SimpleBackend for Strict<'_> {
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        self.used.lock().insert(name.into());
-        if crate::parameters::is_statistic(name) {
+        Role::Constant.answer(name).unwrap_or_else(|| {
+            self.used.lock().insert(name.into());
             self.weights.copy_of(name, dtype, device)
-        } else {
-            self.weights.converted(name, dtype, device)
-        }
+        })
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device};
 use candle_minkowski::Precision;
+use candle_minkowski::nn::SparseModule;
 use candle_nn::VarBuilder;
 use rayon::prelude::*;
 
@@ -17,7 +18,7 @@ use crate::config::Segmenting;
 use crate::error::ensure;
 use crate::input::Input;
 use crate::labels::NO_CLASS;
-use crate::network::{self, PointNetwork, StockNetwork};
+use crate::network::{self, AnyNetwork, PointNetwork, StockNetwork};
 use crate::{Config, Error, Model, PointCloud, Prediction, Result};
 
 /// A model that is ready to run. One segmenter can serve many threads at once.
@@ -38,7 +39,7 @@ use crate::{Config, Error, Model, PointCloud, Prediction, Result};
 /// ```
 pub struct Segmenter {
     config: Arc<Config>,
-    network: Box<dyn PointNetwork>,
+    network: AnyNetwork,
     dtype: DType,
     device: Device,
 }
@@ -121,7 +122,7 @@ impl Segmenter {
             input.push_sample(&self.seen_from(view, &block.positions), &block.features);
             let input = input.into_field(self.dtype, &self.device)?;
             let scores =
-                network::scores(&*self.network, &input, &self.config, false)?.flatten_all()?.to_vec1::<f32>()?;
+                network::scores(&input, &self.network.infer(&input)?, &self.config)?.flatten_all()?.to_vec1::<f32>()?;
             mean.par_chunks_mut(classes).zip(scores.par_chunks(classes)).with_min_len(4096).for_each(
                 |(mean, scores)| {
                     let highest = scores.iter().copied().fold(f32::MIN, f32::max);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy, soft_iou};
-use candle_minkowski::nn::{Parameters, Schedule, Weights};
-use candle_minkowski::{AllReduce, Features};
+use candle_minkowski::nn::{Parameters, Schedule, SparseModule, Weights};
+use candle_minkowski::{AllReduce, Features, Mode};
 
 use super::Trainer;
 use super::batch::Batch;
@@ -16,13 +16,13 @@ use crate::error::{bail, ensure};
 use crate::input::Input;
 use crate::labels::NO_CLASS;
 use crate::model::is_finite;
-use crate::network::{self, PointNetwork};
+use crate::network::{self, AnyNetwork};
 use crate::{Error, Model, Result};
 
 pub struct Learner<'a> {
     trainer: &'a Trainer<'a>,
     parameters: Parameters,
-    network: Box<dyn PointNetwork>,
+    network: AnyNetwork,
     optimizer: AnyOptimizer,
     loss: LossConfig,
     /// `None` for a process that trains alone.
@@ -61,7 +61,7 @@ impl<'a> Learner<'a> {
     pub fn step(&mut self, batch: Batch, done: usize) -> Result<Outcome> {
         let (training, points) = (&self.trainer.config.training, batch.input.points());
         let labels = Tensor::from_vec(batch.classes, points, &self.trainer.device)?;
-        let scores = self.forward(batch.input)?;
+        let scores = self.forward(batch.input, Mode::default().step(done as u64))?;
         let mut loss = cross_entropy(&scores, &labels, &self.loss)?;
         if training.iou_weight > 0.0 {
             loss = (loss + soft_iou(&scores, &labels, &self.loss)? * training.iou_weight)?;
@@ -89,7 +89,7 @@ impl<'a> Learner<'a> {
         let is_statistic = |name: &&str| name.ends_with("running_mean") || name.ends_with("running_var");
         let mut settled = before.clone();
         for (seen, batch) in batches.enumerate() {
-            self.forward(batch?.input)?;
+            self.forward(batch?.input, Mode::default().step((step + seen) as u64).record(false))?;
             let (now, share) = (self.parameters.weights()?, 1.0 / (seen + 1) as f64);
             for name in before.names().filter(is_statistic) {
                 let mean = (settled.get(name)? * (1.0 - share))? + now.get(name)?.to_device(&Device::Cpu)? * share;
@@ -145,11 +145,11 @@ impl<'a> Learner<'a> {
         Ok(self.optimizer.load_state(&checkpoint.optimizer)?)
     }
 
-    fn forward(&self, input: Input) -> Result<Tensor> {
+    fn forward(&self, input: Input, mode: Mode) -> Result<Tensor> {
         let Trainer { config, device, dtype, .. } = self.trainer;
-        let input = input.into_field(*dtype, device)?;
-        self.replicas.iter().for_each(|replicas| input.manager().set_replicas(replicas.clone()));
-        network::scores(&*self.network, &input, config, true)
+        let input =
+            input.into_field(*dtype, device)?.with_mode(self.replicas.iter().cloned().fold(mode, Mode::replicas));
+        network::scores(&input, &self.network.forward_t(&input, true)?, config)
     }
 
     fn start_from(&self, model: &Model) -> Result<()> {

@@ -1,124 +1,111 @@
 //! The backward pass of a chain.
 
 use candle_core::{Result, Tensor, bail};
-use candle_minkowski_coordinate_map::CoordinateMapManager;
-use candle_minkowski_kernels::conv::Weights;
 use candle_minkowski_kernels::elementwise::{Operator, combine, rectifier_gradient};
 use candle_minkowski_kernels::norm::{self, Epilogue, Upstream};
+use candle_minkowski_kernels::{Out, View};
 
-use super::forward::{Kept, product};
-use super::{Shortcut, Stage, in_layer, sum_over};
-use crate::autograd::Saved;
+use super::chain::{Bypass, Chain, Kept, KernelAt, Link, Normalization};
+use crate::op::{Gradients, Inputs, Output};
+use crate::replicas;
 
-pub(super) struct Chain {
-    pub(super) manager: CoordinateMapManager,
-    pub(super) stages: Vec<Stage>,
-    pub(super) kept: Vec<Option<Kept>>,
-    pub(super) shortcut: Shortcut,
-    pub(super) projected: Option<Kept>,
+pub(super) fn run(chain: &Chain, inputs: Inputs, kept: &[Option<Kept>], output: Output) -> Result<Gradients> {
+    let mut pass = Pass { chain, inputs, gradients: vec![None; inputs.views.len()] };
+    let (x, wants_x) = (&inputs[0], inputs.wanted[0]);
+    let last_slope = chain.links.last().and_then(|link| link.slope);
+    let mut upstream = Upstream {
+        gradient: output.gradient.clone(),
+        rectifier: last_slope.map(|slope| (output.values.clone(), slope)),
+    };
+    if !matches!(chain.bypass, Bypass::None) {
+        upstream = Upstream::plain(rectified(upstream)?);
+    }
+    match &chain.bypass {
+        Bypass::None => {}
+        Bypass::Input(at) => pass.gradients[*at] = Some(upstream.gradient.to_tensor()?),
+        Bypass::Projected(link) => {
+            pass.gradients[0] = pass.link(link, kept[chain.links.len()].as_ref(), x, upstream.clone(), wants_x, None)?
+        }
+    }
+    for index in (1..chain.links.len()).rev() {
+        let before = &chain.links[index - 1];
+        let (Some(norm), Some(state @ Kept { input: Some(unnormed), .. })) = (&before.norm, &kept[index - 1]) else {
+            bail!("conv: a stage did not keep its norm's input")
+        };
+        let recompute =
+            Epilogue { norm: Some(norm.by(Some(state), inputs)), slope: before.slope, ..Epilogue::default() };
+        let input = View::from(recompute.apply(&unnormed.into())?);
+        let Some(gradient) = pass.link(&chain.links[index], kept[index].as_ref(), &input, upstream, true, None)? else {
+            bail!("conv: a stage passed no gradient on")
+        };
+        upstream = Upstream { gradient: gradient.into(), rectifier: before.slope.map(|slope| (input, slope)) };
+    }
+    let bypassed = pass.gradients[0].take().map(View::from);
+    pass.gradients[0] = pass.link(&chain.links[0], kept[0].as_ref(), x, upstream, wants_x, bypassed)?;
+    Ok(pass.gradients)
 }
 
-/// The gradients of a stage's [`parameters`](Stage::parameters), in their order.
-type ParameterGradients = Vec<Option<Tensor>>;
+struct Pass<'a> {
+    chain: &'a Chain,
+    inputs: Inputs<'a>,
+    gradients: Gradients,
+}
 
-impl Chain {
-    /// The gradients of the input, of each stage's parameters, and of the shortcut's.
-    pub(super) fn gradients(&self, saved: &Saved) -> Result<Vec<Option<Tensor>>> {
-        let (x, wants_x) = (&saved.inputs[0], saved.wants(0));
-        let last_slope = self.stages.last().and_then(|stage| stage.slope);
-        let mut upstream = Upstream {
-            gradient: saved.gradient.clone(),
-            rectifier: last_slope.map(|slope| (saved.output.clone(), slope)),
-        };
-        if !matches!(self.shortcut, Shortcut::None) {
-            upstream = Upstream::plain(&rectified(upstream)?);
-        }
-        let (mut bypass, of_shortcut) = match &self.shortcut {
-            Shortcut::None => (None, Vec::new()),
-            Shortcut::Input => (Some(upstream.gradient.clone()), Vec::new()),
-            Shortcut::Given(_) => (None, vec![Some(upstream.gradient.clone())]),
-            Shortcut::Projected(stage) => {
-                self.stage(stage, self.projected.as_ref(), x, upstream.clone(), wants_x, None)?
-            }
-        };
-
-        let mut per_stage = vec![of_shortcut];
-        for (index, (stage, kept)) in self.stages.iter().zip(&self.kept).enumerate().rev() {
-            let Some((before, Some(Kept { input: Some(unnormed), norm, .. }))) =
-                index.checked_sub(1).map(|at| (&self.stages[at], &self.kept[at]))
-            else {
-                let (of_x, parameters) = self.stage(stage, kept.as_ref(), x, upstream, wants_x, bypass.take())?;
-                per_stage.extend([parameters, vec![of_x]]);
-                break;
-            };
-            let recompute = Epilogue { norm: Some(norm.clone()), slope: before.slope, ..Epilogue::default() };
-            let input = recompute.apply(unnormed)?;
-            let (Some(gradient), parameters) = self.stage(stage, kept.as_ref(), &input, upstream, true, None)? else {
-                bail!("{}: a stage passed no gradient on", stage.name())
-            };
-            upstream = Upstream { gradient, rectifier: before.slope.map(|slope| (input, slope)) };
-            per_stage.push(parameters);
-        }
-        Ok(per_stage.into_iter().rev().flatten().collect())
-    }
-
-    /// The gradient of a stage's `input` plus `bypass`, if that is wanted, and those of its parameters.
-    fn stage(
-        &self,
-        stage: &Stage,
+impl Pass<'_> {
+    /// Enters the gradients of a link's parameters, and returns that of its `input` plus `addend`, if it is wanted.
+    fn link(
+        &mut self,
+        link: &Link,
         kept: Option<&Kept>,
-        input: &Tensor,
+        input: &View,
         upstream: Upstream,
         wants_input: bool,
-        bypass: Option<Tensor>,
-    ) -> Result<(Option<Tensor>, ParameterGradients)> {
-        let work = || {
-            let (gradient, of_norm) = match kept {
-                Some(kept @ Kept { input: Some(unnormed), .. }) => self.through_norm(kept, unnormed, upstream)?,
-                Some(kept) => self.through_norm(kept, &product(stage, input, Epilogue::default())?, upstream)?,
-                None => (rectified(upstream)?, Vec::new()),
+        addend: Option<View>,
+    ) -> Result<Option<Tensor>> {
+        let (chain, inputs) = (self.chain, self.inputs);
+        chain.in_link(link, " (backward)", input, || {
+            let gradient = match link.norm.as_ref().zip(kept) {
+                Some((norm, kept)) => {
+                    let repeat = || chain.product(link, inputs, input, Epilogue::default());
+                    self.norm(norm, kept, &kept.input.clone().map_or_else(repeat, Ok)?.into(), upstream)?.into()
+                }
+                None => rectified(upstream)?,
             };
-            let Some((map, filter)) = &stage.product else {
-                let with_bypass = |bypass| combine(&gradient, Operator::Add, &bypass, None);
-                return Ok((Some(bypass.map(with_bypass).transpose()?.unwrap_or(gradient)), of_norm));
+            let Some(product) = &link.product else {
+                let with_addend = |addend| combine(&gradient, Operator::Add, &addend, None);
+                return addend.map_or_else(|| gradient.to_tensor(), with_addend).map(Some);
             };
-            if filter.int8.is_some() {
-                bail!("conv: int8 is for inference and has no gradient")
+            let (convolution, context) = (&product.convolution, &chain.mode.context);
+            if let KernelAt::Input(at) = product.kernel {
+                let of_kernel = || convolution.kernel_gradient(context, input, &gradient, Out::fresh())?.to_tensor();
+                self.gradients[at] = inputs.if_wanted(at, of_kernel)?;
             }
-            let of_kernel = || map.exact_plan()?.weight_gradient(input, &gradient, filter.tf32);
-            let mut parameters = vec![filter.kernel.track_op().then(of_kernel).transpose()?];
-            if let Some(bias) = &filter.bias {
-                parameters.push(bias.track_op().then(|| norm::column_sums(&gradient)).transpose()?);
+            if let Some(at) = product.bias {
+                self.gradients[at] = inputs.if_wanted(at, || norm::column_sums(&gradient))?;
             }
-            parameters.extend(of_norm);
-            let of_input = || {
-                let (reversed, tensor) = (map.reversed(), &filter.stacked()?);
-                let (plan, mirrored) = reversed.plan()?;
-                let weights = Weights { tensor, transposed: true, mirrored, tf32: filter.tf32 };
-                plan.convolve(&gradient, weights, &Epilogue { residual: bypass, ..Epilogue::default() })
-            };
-            Ok((wants_input.then(of_input).transpose()?, parameters))
-        };
-        in_layer(stage, self.manager.timed(|| format!("{} (backward)", stage.name()), input.device(), work))
+            let of_input =
+                || convolution.input_gradient(context, &gradient, product.kernel(inputs), addend, Out::fresh());
+            wants_input.then(|| of_input()?.to_tensor()).transpose()
+        })
     }
 
-    fn through_norm(&self, kept: &Kept, input: &Tensor, upstream: Upstream) -> Result<(Tensor, ParameterGradients)> {
-        let Kept { norm, batch_rows, .. } = kept;
-        let sums = norm::gradient_sums(&upstream, input)?;
-        let (weight, bias) = norm::parameter_gradients(&sums, norm)?;
-        let parameters = [norm.weight.as_ref().map(|_| Some(weight)), norm.bias.as_ref().map(|_| Some(bias))];
-        let batch = match batch_rows {
-            Some(rows) => Some((sum_over(self.manager.replicas().as_deref(), sums, 0)?.0, *rows)),
-            None => None,
-        };
-        let gradient = norm::input_gradient(&upstream, input, norm, batch.as_ref().map(|(sums, rows)| (sums, *rows)))?;
-        Ok((gradient, parameters.into_iter().flatten().collect()))
+    /// Enters the gradients of a norm's parameters, and returns that of its `input`.
+    fn norm(&mut self, normalization: &Normalization, kept: &Kept, input: &View, upstream: Upstream) -> Result<Tensor> {
+        let norm = normalization.by(Some(kept), self.inputs);
+        let sums = norm::gradient_sums(&upstream, input, &norm.mean)?;
+        if let Some([weight, bias]) = normalization.affine {
+            let (of_weight, of_bias) = norm::parameter_gradients(&sums, &norm)?;
+            (self.gradients[weight], self.gradients[bias]) = (Some(of_weight), Some(of_bias));
+        }
+        let Some(rows) = kept.batch_rows else { return norm::input_gradient(&upstream, input, &norm, None) };
+        let sums = replicas::sum(self.chain.mode.replicas.as_deref(), sums)?;
+        norm::input_gradient(&upstream, input, &norm, Some((&sums, rows)))
     }
 }
 
-fn rectified(upstream: Upstream) -> Result<Tensor> {
+fn rectified(upstream: Upstream) -> Result<View> {
     match upstream.rectifier {
-        Some((output, slope)) => rectifier_gradient(&upstream.gradient, &output, slope),
+        Some((output, slope)) => rectifier_gradient(&upstream.gradient, &output, slope).map(View::from),
         None => Ok(upstream.gradient),
     }
 }

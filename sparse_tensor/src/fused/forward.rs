@@ -1,74 +1,73 @@
-//! The forward pass of one stage.
+//! The forward pass of a chain.
 
-use candle_core::{DType, Result, Tensor, bail};
-use candle_minkowski_coordinate_map::CoordinateMapManager;
-use candle_minkowski_kernels::conv::Weights;
-use candle_minkowski_kernels::norm::{self, Epilogue, Norm};
-use candle_minkowski_kernels::rows;
+use candle_core::{Result, Tensor, bail};
+use candle_minkowski_kernels::norm::Epilogue;
+use candle_minkowski_kernels::{View, rows};
 
-use super::{BatchNorm, Stage, Update, in_layer, sum_over};
+use super::chain::{Bypass, Chain, Kept, Link, Normalization};
+use crate::op::Inputs;
+use crate::replicas;
 
-/// What the backward pass needs of a stage's norm.
-pub(super) struct Kept {
-    /// `None` if the stage's product is to be repeated.
-    pub(super) input: Option<Tensor>,
-    /// With the statistics that were used.
-    pub(super) norm: Norm,
-    /// The rows of the whole batch, if the statistics came from it.
-    pub(super) batch_rows: Option<usize>,
+/// The output, and what each link kept, the shortcut's last.
+pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<Kept>>)> {
+    let Some((last, inner)) = chain.links.split_last() else { bail!("a fused op needs a stage") };
+    let (mut kept, mut flowing) = (Vec::new(), inputs[0].clone());
+    for link in inner {
+        let (output, state) = through(chain, link, inputs, &flowing, None)?;
+        flowing = output.into();
+        kept.push(state);
+    }
+    let (residual, projected) = match &chain.bypass {
+        Bypass::None => (None, None),
+        Bypass::Input(at) => (Some(inputs[*at].clone()), None),
+        Bypass::Projected(link) => {
+            through(chain, link, inputs, &inputs[0], None).map(|(output, state)| (Some(output.into()), state))?
+        }
+    };
+    let (output, state) = through(chain, last, inputs, &flowing, residual)?;
+    kept.extend([state, projected]);
+    Ok((output, kept))
 }
 
-pub(super) fn run(
-    manager: &CoordinateMapManager,
-    stage: &Stage,
-    x: &Tensor,
-    residual: Option<Tensor>,
-    tracked: bool,
+fn through(
+    chain: &Chain,
+    link: &Link,
+    inputs: Inputs,
+    x: &View,
+    residual: Option<View>,
 ) -> Result<(Tensor, Option<Kept>)> {
-    let work = || {
-        let running = stage.norm.as_ref().map(|norm| norm.running.clone());
-        let epilogue = Epilogue { bias: None, norm: running, residual, slope: stage.slope };
-        let Some(norm) = stage.norm.as_ref().filter(|norm| tracked || norm.update.is_some()) else {
-            return Ok((product(stage, x, epilogue)?, None));
+    chain.in_link(link, "", x, || {
+        let epilogue = |kept| Epilogue {
+            bias: None,
+            norm: link.norm.as_ref().map(|norm| norm.by(kept, inputs)),
+            residual: residual.clone(),
+            slope: link.slope,
         };
-        let input = if stage.product.is_some() { product(stage, x, Epilogue::default())? } else { rows::packed(x)? };
-        let (norm, batch_rows) = statistics(manager, norm, &input)?;
-        let output = Epilogue { norm: Some(norm.clone()), ..epilogue }.apply(&input)?;
-        Ok((output, tracked.then_some(Kept { input: Some(input), norm, batch_rows })))
-    };
-    in_layer(stage, manager.timed(|| stage.name().into(), x.device(), work))
+        let tracked = inputs.wanted.contains(&true);
+        let Some(norm) = link.norm.as_ref().filter(|norm| tracked || norm.by_batch) else {
+            return Ok((chain.product(link, inputs, x, epilogue(None))?, None));
+        };
+        let input = match link.product {
+            Some(_) => chain.product(link, inputs, x, Epilogue::default())?.into(),
+            None => x.packed()?,
+        };
+        let kept = statistics(chain, norm, inputs, &input)?;
+        let output = epilogue(Some(&kept)).apply(&input)?;
+        let input = (tracked && !link.repeated).then(|| input.to_tensor()).transpose()?;
+        Ok((output, Some(Kept { input, ..kept })))
+    })
 }
 
-pub(super) fn product(stage: &Stage, x: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
-    let Some((map, filter)) = &stage.product else { return epilogue.apply(x) };
-    let (plan, epilogue) = (map.exact_plan()?, Epilogue { bias: filter.bias.clone(), ..epilogue });
-    match &filter.int8 {
-        Some(weights) => plan.convolve_int8(x, weights, &epilogue),
-        None => plan.convolve(x, Weights { tf32: filter.tf32, ..Weights::new(&filter.stacked()?) }, &epilogue),
-    }
-}
-
-/// The norm to apply to `x`. In training this also moves the running statistics.
-fn statistics(manager: &CoordinateMapManager, norm: &BatchNorm, x: &Tensor) -> Result<(Norm, Option<usize>)> {
-    let BatchNorm { running, update } = norm;
-    let Some(Update { momentum, steps }) = update else {
+fn statistics(chain: &Chain, norm: &Normalization, inputs: Inputs, x: &View) -> Result<Kept> {
+    if !norm.by_batch {
         // Copies, because a training step may change these before the backward pass.
-        let (mean, variance) = (rows::copy(&running.mean)?, rows::copy(&running.variance)?);
-        return Ok((Norm { mean, variance, ..running.clone() }, None));
-    };
-    let (rows, channels) = x.dims2()?;
-    if channels != running.mean.elem_count() {
-        bail!("batch_norm: the features have {channels} channels, but the norm takes {}", running.mean.elem_count())
+        let copy = |at: usize| rows::copy(&inputs[at].to_tensor()?);
+        return Ok(Kept { input: None, mean: copy(norm.mean)?, variance: copy(norm.variance)?, batch_rows: None });
     }
-    let (moments, rows) = sum_over(manager.replicas().as_deref(), norm::moments(x)?, rows)?;
-    let (mean, variance) = norm::statistics(&moments, rows, x.dtype())?;
-    // No rows say nothing about the mean, and one nothing about the variance.
-    if rows > 0 {
-        norm::blend(&running.mean, 1.0 - momentum, &mean, *momentum)?;
+    let (channels, taken) = (x.dim(1)?, inputs[norm.mean].elem_count());
+    if channels != taken {
+        bail!("batch_norm: the features have {channels} channels, but the norm takes {taken}")
     }
-    if rows > 1 {
-        norm::blend(&running.variance, 1.0 - momentum, &variance, momentum * rows as f64 / (rows - 1) as f64)?;
-    }
-    norm::blend(steps, 1.0, &Tensor::ones((), DType::I64, x.device())?, 1.0)?;
-    Ok((Norm { mean, variance, ..running.clone() }, Some(rows)))
+    let (mean, variance, rows) = replicas::statistics(chain.mode.replicas.as_deref(), x)?;
+    Ok(Kept { input: None, mean, variance, batch_rows: Some(rows) })
 }

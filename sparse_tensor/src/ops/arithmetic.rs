@@ -10,10 +10,13 @@ use super::rows;
 use crate::{Features, Pooling, SparseTensor};
 
 impl SparseTensor {
-    /// The channels of tensors on one map, side by side.
+    /// The channels of tensors side by side. They must have the same rows in the same order, on one manager.
     pub fn cat(parts: &[&Self]) -> Result<Self> {
         let Some(first) = parts.first() else { bail!("cat: there are no tensors") };
-        if let Some(other) = parts.iter().find(|part| part.key() != first.key()) {
+        for other in parts {
+            if first.has_rows_of(other)? {
+                continue;
+            }
             let whose = if first.manager().origin(other.key()).is_ok() { "" } else { " of different managers" };
             bail!(
                 "cat: the tensors must be on one map, but have the keys {:?} and {:?}{whose}",
@@ -30,8 +33,9 @@ impl SparseTensor {
         let Some((first, others)) = parts.split_first() else { bail!("union: there are no tensors") };
         others.iter().try_for_each(|other| first.check_operand("union", other))?;
         let keys: Vec<_> = others.iter().map(|other| other.key()).collect();
-        let (key, merged) = derive::union(first.manager(), first.key(), &keys, first.device())?;
+        let (key, places) = derive::union(first.manager(), first.key(), &keys, first.device())?;
         let features: Vec<_> = parts.iter().map(|part| part.features()).collect();
+        let merged = Assignment::new(places()?, first.manager().map(&key, first.device())?.set().rows());
         first.derived("union", key, || rows::reduce(&rows::concat_rows(&features)?, merged.members()?, Pooling::Sum))
     }
 
@@ -42,7 +46,7 @@ impl SparseTensor {
             return self.derived(op, self.key().clone(), || rows::combine(a, operator, b, None));
         }
         let (key, _) = derive::union(self.manager(), self.key(), &[other.key()], self.device())?;
-        let all = derive::map(self.manager(), &key, self.device())?;
+        let all = self.manager().map(&key, self.device())?;
         let partners = Assignment::new(other.map()?.set().find(all.set().coordinates())?, other.rows());
         self.derived(op, key, || rows::combine(a, operator, b, Some(&partners)))
     }

@@ -1,8 +1,10 @@
 //! Joining samples into a batch, and taking it apart.
 
 use candle_core::{DType, Result, Tensor, bail};
+use candle_minkowski_kernels::coordinates::batch_indices;
 use candle_minkowski_kernels::{check, rows as raw};
 
+use super::partition::partition;
 use super::rows;
 use crate::features::check_features;
 use crate::{Features, SparseTensor};
@@ -44,26 +46,21 @@ pub fn collate(samples: &[(Tensor, Tensor)]) -> Result<(Tensor, Tensor)> {
 impl SparseTensor {
     /// The batch items that are present, in ascending order.
     pub fn split(&self) -> Result<Vec<Sample>> {
-        let items = self.items()?;
-        let lists = items.members()?.lists();
-        let (splits, indices) = (lists.splits().to_vec1::<u32>()?, self.manager().batch_indices(self.key())?);
-        let sample = |(ends, batch_index): (&[u32], usize)| {
-            self.sample_of(batch_index, &lists.index().narrow(0, ends[0] as usize, (ends[1] - ends[0]) as usize)?)
+        let (map, items) = (self.map()?, self.items()?);
+        let coordinates = raw::packed(&map.set().coordinates().narrow(1, 1, self.dimension())?)?;
+        let sample = |((features, own), batch_index)| {
+            Ok(Sample { batch_index, coordinates: raw::gather(&coordinates, &own)?, features })
         };
-        splits.windows(2).zip(indices).map(sample).collect()
+        let parts = partition(self.features(), items.members()?.lists())?;
+        parts.into_iter().zip(self.manager().batch_indices(self.key())?).map(sample).collect()
     }
 
     /// One batch item, with no rows if it is absent.
     pub fn sample(&self, batch_index: usize) -> Result<Sample> {
-        let indices = candle_minkowski_kernels::coordinates::batch_indices(&self.coordinates()?)?;
-        self.sample_of(
-            batch_index,
-            &raw::positions_of(&indices, |indices| indices.eq(u32::try_from(batch_index).unwrap_or(u32::MAX)))?,
-        )
-    }
-
-    fn sample_of(&self, batch_index: usize, own: &Tensor) -> Result<Sample> {
-        let coordinates = raw::packed(&raw::gather(&self.coordinates()?, own)?.narrow(1, 1, self.dimension())?)?;
-        Ok(Sample { batch_index, coordinates, features: rows::select(self.features(), own)? })
+        let map = self.map()?;
+        let indices = batch_indices(map.set().coordinates())?;
+        let own = raw::positions_of(&indices, |indices| indices.eq(u32::try_from(batch_index).unwrap_or(u32::MAX)))?;
+        let coordinates = raw::packed(&raw::gather(map.set().coordinates(), &own)?.narrow(1, 1, self.dimension())?)?;
+        Ok(Sample { batch_index, coordinates, features: rows::select(self.features(), &own)? })
     }
 }

@@ -2,11 +2,12 @@
 
 use candle_core::{Result, Tensor};
 use candle_minkowski_coordinate_map::{CoordinateMapKey, KernelMap, Target, Window, derive};
-use candle_minkowski_kernels::lists::{channelwise, channelwise_gradient};
+use candle_minkowski_kernels::channelwise;
 use candle_minkowski_kernels::norm::{Epilogue, column_sums};
 
-use crate::autograd::attach;
+use crate::autograd::apply;
 use crate::fused::{self, Shortcut, Stage};
+use crate::op::{Gradients, Inputs, Op, Output};
 use crate::{Features, Filter, SparseTensor};
 
 impl SparseTensor {
@@ -33,25 +34,12 @@ impl SparseTensor {
         target: &Target,
     ) -> Result<Self> {
         let (key, map) = self.connect(window, target, false)?;
-        self.derived("channelwise_conv", key, || {
-            let mut output = channelwise(map.table()?, self.features(), kernel)?;
-            if bias.is_some() {
-                output = Epilogue { bias: bias.cloned(), ..Epilogue::default() }.apply(&output)?;
-            }
-            let inputs: Vec<_> = [self.features(), kernel].into_iter().chain(bias).collect();
-            attach("channelwise_conv", &inputs, output, move |saved| {
-                let (x, kernel, gradient) = (&saved.inputs[0], &saved.inputs[1], saved.gradient);
-                Ok(vec![
-                    saved.if_wanted(0, || channelwise(map.reversed().table()?, gradient, kernel))?,
-                    saved.if_wanted(1, || channelwise_gradient(map.table()?, x, gradient))?,
-                    saved.inputs.get(2).map(|_| column_sums(gradient)).transpose()?,
-                ])
-            })
-        })
+        let inputs: Vec<_> = [self.features(), kernel].into_iter().chain(bias).collect();
+        self.derived(Channelwise::NAME, key, || apply(Channelwise(map), &inputs))
     }
 
     fn product(&self, filter: &Filter, (key, map): (CoordinateMapKey, KernelMap)) -> Result<Self> {
-        let features = fused::run(self.manager(), self.features(), vec![Stage::product(map, filter)], Shortcut::None)?;
+        let features = fused::run(self, &[Stage::product(map, filter)], &Shortcut::None)?;
         Self::on_map(features, &key, self.manager())
     }
 
@@ -62,5 +50,27 @@ impl SparseTensor {
         transposed: bool,
     ) -> Result<(CoordinateMapKey, KernelMap)> {
         derive::connect(self.manager(), self.key(), window, target, transposed, self.device())
+    }
+}
+
+/// Takes the features, the kernel, and a bias if there is one.
+struct Channelwise(KernelMap);
+
+impl Op for Channelwise {
+    const NAME: &'static str = "channelwise_conv";
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        let sums = channelwise::convolve(self.0.table()?, &inputs[0], &inputs[1])?;
+        let Some(bias) = inputs.views.get(2) else { return Ok((sums, ())) };
+        Ok((Epilogue { bias: Some(bias.clone()), ..Epilogue::default() }.apply(&sums.into())?, ()))
+    }
+
+    fn backward(&self, inputs: Inputs, (): &(), Output { gradient, .. }: Output) -> Result<Gradients> {
+        Ok(vec![
+            inputs.if_wanted(0, || channelwise::convolve(self.0.reversed().table()?, gradient, &inputs[1]))?,
+            inputs.if_wanted(1, || channelwise::kernel_gradient(self.0.table()?, &inputs[0], gradient))?,
+            inputs.views.get(2).map(|_| column_sums(gradient)).transpose()?,
+        ])
     }
 }

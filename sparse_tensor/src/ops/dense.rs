@@ -1,10 +1,12 @@
 //! To and from dense tensors.
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{Result, Tensor, bail};
 use candle_minkowski_coordinate_map::{CoordinateMapManager, MapConfig, PerAxis};
-use candle_minkowski_kernels::{check, dense, rows};
+use candle_minkowski_kernels::{View, check, dense, rows};
 
-use crate::autograd::attach;
+use super::grid::Placement;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
 use crate::{Features, Reduction, SparseTensor};
 
 /// Where the grid of [`SparseTensor::to_dense`] lies.
@@ -96,15 +98,11 @@ impl SparseTensor {
         };
         let given = (0..=dimension)
             .map(|axis| if axis == 0 { config.batch_size } else { Some(spatial_shape.as_ref()?[axis - 1]) });
-        let (cells, extent) = placement.cells(&self.coordinates()?, given.collect())?;
+        let (cells, extent) = placement.cells(self.map()?.set().coordinates(), given.collect())?;
 
-        let (batch, sites) = (extent[0], check::count("to_dense", "cells", &extent[1..])?);
-        let grid = dense::scatter(self.features(), &cells, batch, sites)?;
-        let flat = grid.shape().clone();
-        let grid = grid.reshape([&[batch, self.channels()], &extent[1..]].concat())?;
-        attach("to_dense", &[self.features()], grid, move |saved| {
-            Ok(vec![Some(dense::gather(&saved.gradient.reshape(&flat)?, &cells)?)])
-        })
+        let flat = (extent[0], self.channels(), check::count("to_dense", "cells", &extent[1..])?);
+        let shape = [&[flat.0, flat.1], &extent[1..]].concat();
+        apply(ToDense { cells, flat, shape }, &[self.features()])
     }
 
     /// The cells of a grid that are not zero in every channel, ordered by batch index, then by each axis in turn.
@@ -124,79 +122,54 @@ impl SparseTensor {
         check::count("from_dense", "cells", &extent)?;
         // The axes before the channels count as the batch, which numbers the cells alike without moving any.
         let (outer, inner) = (extent[..axis].iter().product(), extent[axis..].iter().product());
-        let flat = rows::packed(grid)?.reshape((outer, channels, inner))?;
+        let (grid, flat) = (grid.contiguous()?, (outer, channels, inner));
         let cells = match config.keep_zeros {
             true => rows::sequence(outer * inner, 1, grid.device())?,
-            false => rows::nonzero(&dense::occupied(&flat)?)?,
+            false => rows::nonzero(&dense::occupied(&View::from(&grid).reshape(flat)?)?)?,
         };
         let coordinates = placement.coordinates(&cells, &extent)?;
-        let features = attach("from_dense", &[grid], dense::gather(&flat, &cells)?, move |saved| {
-            Ok(vec![Some(dense::scatter(saved.gradient, &cells, outer, inner)?)])
-        })?;
+        let features = apply(FromDense { cells, flat }, &[&grid])?;
         let manager = config.manager.clone().map_or_else(|| CoordinateMapManager::new(rank - 2), Ok)?;
         Self::insert(features, &coordinates, &manager, &MapConfig::default().tensor_stride(stride), Reduction::First)
     }
 }
 
-/// The coordinate of a grid's first cell and the width of its cells, for the batch column and each axis.
-struct Placement {
-    origin: Vec<i64>,
-    steps: Vec<i64>,
+/// The batch items, channels and sites of a grid.
+type Flat = (usize, usize, usize);
+
+struct ToDense {
+    cells: Tensor,
+    flat: Flat,
+    shape: Vec<usize>,
 }
 
-impl Placement {
-    fn new(op: &str, origin: Option<&[i32]>, steps: &[usize]) -> Result<Self> {
-        let origin = origin.map_or_else(|| vec![0; steps.len()], <[_]>::to_vec);
-        if origin.len() != steps.len() || origin.iter().zip(steps).any(|(&start, &step)| start % step as i32 != 0) {
-            bail!("{op}: the origin {origin:?} must be a multiple of the tensor stride {steps:?}")
-        }
-        Ok(Self {
-            origin: std::iter::once(0).chain(origin).map(i64::from).collect(),
-            steps: std::iter::once(&1).chain(steps).map(|&step| step as i64).collect(),
-        })
+impl Op for ToDense {
+    const NAME: &'static str = "to_dense";
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        Ok((dense::scatter(&inputs[0], &self.cells, self.flat.0, self.flat.2)?.reshape(&self.shape[..])?, ()))
     }
 
-    /// Each row's cell number, and the extent of the grid where it was not `given`.
-    fn cells(&self, coordinates: &Tensor, given: Vec<Option<usize>>) -> Result<(Tensor, Vec<usize>)> {
-        let device = coordinates.device();
-        if coordinates.dim(0)? == 0 {
-            return Ok((Tensor::zeros(0, DType::U32, device)?, given.iter().map(|len| len.unwrap_or(0)).collect()));
-        }
-        let (mut cells, mut extent) = (Tensor::zeros(coordinates.dim(0)?, DType::I64, device)?, Vec::new());
-        for (column, ((&origin, &step), given)) in self.origin.iter().zip(&self.steps).zip(given).enumerate() {
-            let values = rows::cast(&coordinates.narrow(1, column, 1)?, DType::I64)?.squeeze(1)?;
-            let (lowest, highest) = (values.min(0)?.to_scalar::<i64>()?, values.max(0)?.to_scalar::<i64>()?);
-            let len = given.unwrap_or(((highest - origin).max(0) / step + 1) as usize);
-            if lowest < origin || ((highest - origin) / step) as usize >= len {
-                let name = if column == 0 { "the batch index".into() } else { format!("axis {}", column - 1) };
-                bail!(
-                    "to_dense: {name} runs from {lowest} to {highest}, outside {len} cells of {step} from {origin}; give an origin and a shape that hold it"
-                )
-            }
-            extent.push(len);
-            check::count("to_dense", "cells", &extent)?;
-            let index =
-                values.broadcast_sub(&Tensor::new(origin, device)?)?.broadcast_div(&Tensor::new(step, device)?)?;
-            cells = (cells.broadcast_mul(&Tensor::new(len as i64, device)?)? + index)?;
-        }
-        Ok((rows::cast(&cells, DType::U32)?, extent))
+    fn backward(&self, _: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        Ok(vec![Some(dense::gather(&output.gradient.reshape(self.flat)?, &self.cells)?)])
+    }
+}
+
+struct FromDense {
+    cells: Tensor,
+    flat: Flat,
+}
+
+impl Op for FromDense {
+    const NAME: &'static str = "from_dense";
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        Ok((dense::gather(&inputs[0].reshape(self.flat)?, &self.cells)?, ()))
     }
 
-    /// The coordinates of numbered cells.
-    fn coordinates(&self, cells: &Tensor, extent: &[usize]) -> Result<Tensor> {
-        let device = cells.device();
-        let (mut rest, mut columns) = (rows::cast(cells, DType::I64)?.unsqueeze(1)?, Vec::new());
-        for ((&origin, &step), &len) in self.origin.iter().zip(&self.steps).zip(extent).rev() {
-            if origin + (len as i64 - 1) * step > i32::MAX.into() {
-                bail!("from_dense: {len} cells of {step} from {origin} leave the range of i32")
-            }
-            let len = Tensor::new(len.max(1) as i64, device)?;
-            let outer = rest.broadcast_div(&len)?;
-            let index = (rest - outer.broadcast_mul(&len)?)?;
-            columns
-                .push(index.broadcast_mul(&Tensor::new(step, device)?)?.broadcast_add(&Tensor::new(origin, device)?)?);
-            rest = outer;
-        }
-        rows::cast(&rows::concat_columns(&columns.iter().rev().collect::<Vec<_>>())?, DType::I32)
+    fn backward(&self, _: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        Ok(vec![Some(dense::scatter(output.gradient, &self.cells, self.flat.0, self.flat.2)?)])
     }
 }

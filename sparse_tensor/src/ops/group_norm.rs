@@ -3,10 +3,9 @@
 use candle_core::{Result, Tensor, bail};
 use candle_minkowski_kernels::check::wide;
 use candle_minkowski_kernels::elementwise::Operator;
-use candle_minkowski_kernels::norm::Norm;
 
 use super::rows;
-use crate::fused::{BatchNorm, Stage};
+use crate::fused::{BatchNorm, Stage, Statistics};
 use crate::{Features, Pooling, SparseTensor};
 
 impl SparseTensor {
@@ -28,9 +27,9 @@ impl SparseTensor {
         }
         if let Some((weight, bias)) = affine {
             let mean = Tensor::zeros(channels, wide(dtype), self.device())?;
-            let (variance, weight, bias) = (mean.ones_like()?, Some(weight.clone()), Some(bias.clone()));
-            let running = Norm { mean, variance, eps: 0.0, weight, bias };
-            x = x.through(Stage::default().normalized(BatchNorm { running, update: None }))?;
+            let (variance, affine) = (mean.ones_like()?, Some((weight.clone(), bias.clone())));
+            let norm = BatchNorm { mean, variance, eps: 0.0, affine, statistics: Statistics::Running };
+            x = x.through(Stage::default().normalized(norm))?;
         }
         x.to_dtype(dtype)
     }

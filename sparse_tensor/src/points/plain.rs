@@ -8,49 +8,46 @@ use candle_minkowski_kernels::elementwise::Operator;
 use crate::Features;
 use crate::features::{
     check_features,
-    sealed::{Fitting, Sealed},
+    sealed::{Parts, Sealed},
 };
 use crate::ops::rows::combine;
 
 /// Features whose positions are kept elsewhere.
 #[derive(Clone)]
-pub struct PlainRows {
-    features: Tensor,
-    manager: CoordinateMapManager,
-}
+pub struct PlainRows(Parts);
 
 impl PlainRows {
     /// Wraps a `[rows, channels]` matrix.
     pub fn new(features: &Tensor) -> Result<Self> {
         check_features("point layer", features, features.dims().first().copied().unwrap_or(0))?;
-        Ok(Self { features: features.clone(), manager: CoordinateMapManager::new(3)? })
+        Ok(Self(Parts::new(features.clone(), &CoordinateMapManager::new(3)?)))
     }
 
     /// The sum, row by row.
     pub fn plus(&self, other: &Self) -> Result<Self> {
-        Ok(self.replace(Fitting(combine(&self.features, Operator::Add, &other.features, None)?)))
+        self.with_features(combine(self.features(), Operator::Add, other.features(), None)?)
     }
 
     /// Adds a vector to every row.
     pub fn plus_bias(&self, bias: &Tensor) -> Result<Self> {
-        let only_row = Assignment::new(Tensor::zeros(self.rows(), DType::U32, self.features.device())?, 1);
-        let bias = bias.unsqueeze(0)?.to_dtype(self.features.dtype())?;
-        Ok(self.replace(Fitting(combine(&self.features, Operator::Add, &bias, Some(&only_row))?)))
+        let only_row = Assignment::new(Tensor::zeros(self.rows(), DType::U32, self.features().device())?, 1);
+        let bias = bias.unsqueeze(0)?.to_dtype(self.features().dtype())?;
+        self.with_features(combine(self.features(), Operator::Add, &bias, Some(&only_row))?)
     }
 }
 
 impl Sealed for PlainRows {
-    fn replace(&self, Fitting(features): Fitting) -> Self {
-        Self { features, manager: self.manager.clone() }
+    fn replace(&self, parts: Parts) -> Self {
+        Self(parts)
     }
 }
 
 impl Features for PlainRows {
     fn features(&self) -> &Tensor {
-        &self.features
+        &self.0.features
     }
 
     fn manager(&self) -> &CoordinateMapManager {
-        &self.manager
+        &self.0.manager
     }
 }

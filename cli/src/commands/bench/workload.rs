@@ -7,7 +7,8 @@ use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sgd, SgdConfig};
 use candle_minkowski::prelude::*;
-use candle_minkowski::{CoordinateMapManager, MapConfig, Profile, Reduction, SparseTensor, Window};
+use candle_minkowski::{CoordinateMapManager, MapConfig, Mode, Profile, Profiler, SparseTensor, Window};
+use candle_nn::VarBuilder;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value};
@@ -108,14 +109,30 @@ pub fn random(rows: usize, channels: usize, dtype: DType, device: &Device) -> ca
     Tensor::from_vec(values, (rows, channels), &Device::Cpu)?.to_dtype(dtype)?.to_device(device)
 }
 
-/// Weights that record gradients stay `f32`, as in mixed-precision training.
-fn builder(
-    parameters: &Parameters,
-    train: bool,
-    precision: Precision,
-    device: &Device,
-) -> candle_nn::VarBuilder<'static> {
-    if train { parameters.builder(DType::F32, device) } else { parameters.frozen_builder(precision.dtype(), device) }
+/// A module with variables to train, which stay `f32` as in mixed precision, or else with constants.
+struct Model<M> {
+    module: M,
+    variables: Vec<Var>,
+    parameter_count: usize,
+}
+
+impl<M> Model<M> {
+    fn new(
+        train: bool,
+        precision: Precision,
+        device: &Device,
+        new: impl Fn(VarBuilder) -> candle_core::Result<M>,
+    ) -> Result<Self> {
+        let parameters = Parameters::new(0);
+        let module = new(parameters.builder(if train { DType::F32 } else { precision.dtype() }, device))?;
+        let parameter_count = parameters.trainable().iter().map(|variable| variable.elem_count()).sum();
+        if train {
+            return Ok(Self { module, variables: parameters.trainable(), parameter_count });
+        }
+        let weights = parameters.weights()?;
+        drop((module, parameters));
+        Ok(Self { module: weights.build(precision.dtype(), device, new)?, variables: Vec::new(), parameter_count })
+    }
 }
 
 fn map(coordinates: &Tensor) -> Result<Workload> {
@@ -142,8 +159,9 @@ fn convolution(
         x = x.with_features(Var::from_tensor(x.features())?.into_inner())?;
     }
     let pairs = x.manager().kernel_map(x.key(), x.key(), &window)?.pair_count()?;
-    let mut layer = Conv::new(channels, channels, window, builder(&Parameters::new(0), train, precision, device))?;
-    layer.set_precision(precision.products())?;
+    let new = |vb: VarBuilder| Conv::new(channels, channels, window.clone(), vb);
+    let (Model { module: layer, .. }, x) =
+        (Model::new(train, precision, device, new)?, x.with_mode(Mode::default().precision(precision.products())));
     let step = move |_: &mut Lap| {
         let y = layer.forward(&x)?;
         // candle starts a backward pass from a gradient of ones; the time does not depend on its values.
@@ -159,36 +177,26 @@ fn convolution(
 }
 
 fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) -> Result<Workload> {
-    let (coordinates, device, parameters) = (coordinates.clone(), coordinates.device(), Parameters::new(0));
-    let mut net =
-        MinkUNet::new(INPUTS, CLASSES, &MinkUNetConfig::named(name)?, builder(&parameters, train, precision, device))?;
-    net.set_precision(precision.products())?;
-    let count: usize = parameters.trainable().iter().map(|variable| variable.elem_count()).sum();
+    let (coordinates, device, config) = (coordinates.clone(), coordinates.device(), MinkUNetConfig::named(name)?);
+    let Model { module: net, variables, parameter_count: count } =
+        Model::new(train, precision, device, |vb| MinkUNet::new(INPUTS, CLASSES, &config, vb))?;
     let (rows, mut rng) = (coordinates.dim(0)?, ChaCha8Rng::seed_from_u64(1));
     let features = random(rows, INPUTS, precision.dtype(), device)?;
     let labels = Tensor::from_iter((0..rows).map(|_| rng.random_range(0..CLASSES as i64)), device)?;
-    let mut sgd = train.then(|| Sgd::new(parameters.trainable(), SgdConfig::new(0.01))).transpose()?;
+    let mut sgd = train.then(|| Sgd::new(variables, SgdConfig::new(0.01))).transpose()?;
     let step = move |lap: &mut Lap| {
-        let manager = CoordinateMapManager::new(3)?;
-        if lap.profile.is_some() {
-            manager.start_profile();
-        }
-        let mut work = || {
-            let x = SparseTensor::insert(
-                features.clone(),
-                &coordinates,
-                &manager,
-                &MapConfig::default(),
-                Reduction::First,
-            )?;
-            let logits = net.forward_t(&x, train)?;
-            let Some(sgd) = &mut sgd else { return Ok(()) };
+        let (profiler, device) = (lap.profile.as_ref().map(|_| Profiler::default()), coordinates.device());
+        let mode = profiler.iter().fold(Mode::default().precision(precision.products()), Mode::profiler);
+        let profiler = profiler.as_ref();
+        timed(profiler, "the rest", device, || {
+            let x = timed(profiler, "map: insert", device, || SparseTensor::new(features.clone(), &coordinates))?;
+            let Some(sgd) = &mut sgd else { return net.infer(&x.with_mode(mode)).map(drop) };
+            let logits = net.forward_t(&x.with_mode(mode), true)?;
             let loss = cross_entropy(logits.features(), &labels.narrow(0, 0, x.rows())?, &LossConfig::default())?;
-            let gradients = manager.timed(|| "candle's autograd".into(), x.device(), || loss.backward())?;
-            manager.timed(|| "optimizer".into(), x.device(), || sgd.step(&gradients))
-        };
-        manager.timed(|| "the rest".into(), coordinates.device(), &mut work)?;
-        lap.profile = lap.profile.as_ref().map(|_| manager.take_profile());
+            let gradients = timed(profiler, "candle's autograd", device, || loss.backward())?;
+            timed(profiler, "optimizer", device, || sgd.step(&gradients))
+        })?;
+        lap.profile = profiler.map(Profiler::take);
         Ok(())
     };
     Ok(Workload {
@@ -196,4 +204,16 @@ fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) 
         flop: None,
         facts: facts([("net", name.into()), ("parameters", count.into())]),
     })
+}
+
+fn timed<R>(
+    profiler: Option<&Profiler>,
+    name: &str,
+    device: &Device,
+    work: impl FnOnce() -> candle_core::Result<R>,
+) -> candle_core::Result<R> {
+    match profiler {
+        Some(profiler) => profiler.timed(name, device, work),
+        None => work(),
+    }
 }

@@ -2,9 +2,8 @@
 
 use std::arch::aarch64::*;
 
-use super::Native;
 use super::format::Plain;
-use super::microkernel::{Arithmetic, Microkernel, multiply};
+use super::microkernel::{Arithmetic, Microkernel, Native, multiply};
 
 pub(super) fn native() -> Native {
     // SAFETY: the function is the one asked for, and NEON is part of AArch64.

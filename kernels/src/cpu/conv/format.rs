@@ -11,7 +11,7 @@ use crate::cpu::float::Real;
 
 pub(super) trait Format: 'static {
     /// `GROUP` consecutive terms of a dot product.
-    type Word: Copy + Default + Send + Sync;
+    type Word: Copy + Default + Send + Sync + 'static;
     /// What the products of one offset are summed in.
     type Accumulator: Copy;
     /// What the sums of all offsets are added in.

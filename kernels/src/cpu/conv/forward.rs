@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 
-use candle_core::{Result, Tensor};
+use candle_core::Result;
 
 use super::format::Format;
-use super::microkernel::{Microkernel, Product};
+use super::microkernel::Product;
+use super::pack::Panels;
 use super::pairs::{BLOCK_ROWS, PairLists};
-use crate::conv::Weights;
+use crate::cpu::aligned::Aligned;
+use crate::cpu::context::Scratch;
 use crate::cpu::float::Float;
-use crate::cpu::memory::{Aligned, Scattered, read, tensor};
+use crate::cpu::memory::{Scattered, write_to};
 use crate::cpu::norm::Folded;
 use crate::cpu::tasks::{self, vectorized};
-use crate::norm::Epilogue;
+use crate::types::norm::Epilogue;
+use crate::{Out, View};
 
 /// The sums of a tile, which share the L2 cache with its input rows.
 const TILE_SUMS: usize = 1 << 15;
@@ -26,83 +29,6 @@ const STORE_AHEAD: usize = 8;
 pub(super) struct Rows<'a, W> {
     pub(super) words: &'a [W],
     pub(super) stride: usize,
-}
-
-/// Per offset and panel of columns, `depth` rows of words, padded with zeros to whole vectors.
-pub(super) struct PackedWeights<F: Format> {
-    kernel: Microkernel<F>,
-    words: Aligned<F::Word>,
-    offsets: usize,
-    depth: usize,
-    columns: usize,
-}
-
-impl<F: Format> PackedWeights<F> {
-    pub(super) fn new<T: Float<Wide = F::Sum>>(kernel: Microkernel<F>, weights: Weights) -> Result<Self> {
-        let ((offsets, channels, columns), source) = (weights.dims()?, &*read::<T>(weights.tensor)?);
-        let (depth, padded) = (channels.div_ceil(F::GROUP), columns.next_multiple_of(kernel.lanes));
-        let words = Aligned::filled(offsets, depth * padded, |offset, out: &mut [F::Word]| {
-            let offset = if weights.mirrored { offsets - 1 - offset } else { offset };
-            let matrix = &source[offset * channels * columns..][..channels * columns];
-            vectorized(
-                #[inline(always)]
-                || match weights.transposed {
-                    false => pack_rows::<F, T>(out, depth, kernel.panel, matrix, columns),
-                    true => pack_columns::<F, T>(out, depth, kernel.panel, matrix, channels),
-                },
-            );
-        })?;
-        Ok(Self { kernel, words, offsets, depth, columns })
-    }
-
-    pub(super) fn depth(&self) -> usize {
-        self.depth
-    }
-
-    fn padded_columns(&self) -> usize {
-        self.columns.next_multiple_of(self.kernel.lanes)
-    }
-}
-
-/// The panels of an `[in, out]` matrix, which is read in order because it comes from main memory.
-#[inline(always)]
-fn pack_rows<F: Format, T: Float<Wide = F::Sum>>(
-    out: &mut [F::Word],
-    depth: usize,
-    panel: usize,
-    matrix: &[T],
-    columns: usize,
-) {
-    let padded = out.len() / depth;
-    for (step, rows) in matrix.chunks(F::GROUP * columns).enumerate() {
-        for first in (0..columns).step_by(panel) {
-            let (width, used) = (panel.min(padded - first), panel.min(columns - first));
-            let out = &mut out[first * depth + step * width..][..used];
-            for (column, (out, value)) in (first..).zip(out.iter_mut().zip(&rows[first..])) {
-                let below = |row: usize| rows.get(row * columns + column).copied().unwrap_or_default();
-                *out = F::word(|row| if row == 0 { value.widen() } else { below(row).widen() });
-            }
-        }
-    }
-}
-
-/// The panels of an `[out, in]` matrix.
-#[inline(always)]
-fn pack_columns<F: Format, T: Float<Wide = F::Sum>>(
-    out: &mut [F::Word],
-    depth: usize,
-    panel: usize,
-    matrix: &[T],
-    channels: usize,
-) {
-    for (out, columns) in out.chunks_mut(depth * panel).zip(matrix.chunks(channels * panel)) {
-        let width = out.len() / depth;
-        for (column, values) in columns.chunks_exact(channels).enumerate() {
-            for (out, values) in out.chunks_exact_mut(width).zip(values.chunks(F::GROUP)) {
-                out[column] = F::word(|at| values.get(at).copied().unwrap_or_default().widen());
-            }
-        }
-    }
 }
 
 /// How the output is cut into tasks. Each sum is built in the order of the offsets, however it is cut.
@@ -125,35 +51,30 @@ impl Tiling {
     }
 }
 
-/// `units` are the values of one step of each column's integer weights.
-pub(super) fn convolve<F: Format, T: Float<Wide = F::Sum>>(
+pub(super) fn convolve<'a, F: Format, T: Float<Wide = F::Sum>>(
+    scratch: &Scratch,
     pairs: &PairLists,
     rows: Rows<F::Word>,
-    weights: &PackedWeights<F>,
-    units: Option<&[f64]>,
+    weights: &Panels<F>,
     epilogue: &Epilogue,
-) -> Result<Tensor> {
+    out: Out<'a>,
+) -> Result<View<'a>> {
     assert!(rows.stride == weights.depth + F::TAIL && rows.words.len() == pairs.inputs() * rows.stride);
     assert_eq!(pairs.offsets(), weights.offsets);
     let (outputs, columns, padded) = (pairs.order().len(), weights.columns, weights.padded_columns());
-    if outputs == 0 || columns == 0 {
-        return tensor(Vec::<T>::new(), (outputs, columns));
-    }
-    let (tiling, out) = (Tiling::new(pairs.blocks(), padded, weights.kernel.panel), Scattered::new(outputs * columns)?);
-    Folded::<T>::with(epilogue, units.unwrap_or(&vec![1.0; columns]), |epilogue| {
+    let write = |epilogue: &Folded<T>, out: &Scattered<T>| {
+        if outputs == 0 || columns == 0 {
+            return Ok(());
+        }
+        let tiling = Tiling::new(pairs.blocks(), padded, weights.kernel.panel);
         tasks::share(tiling.tasks, &|claimed| {
-            let mut sums = Aligned::zeros(0);
+            let mut room = scratch.take(0);
             for task in claimed {
                 let blocks = tasks::part(task / tiling.column_parts, tiling.blocks, pairs.blocks());
                 let part = tasks::part(task % tiling.column_parts, tiling.columns, padded);
                 let order = &pairs.order()[pairs.slots(blocks.clone())];
-                let len = order.len() * part.len();
-                if sums.len() < len {
-                    sums = Aligned::zeros(len + len / 4);
-                } else {
-                    sums[..len].fill(Default::default());
-                }
-                accumulate(pairs, blocks, rows, weights, part.clone(), &mut sums[..len]);
+                let mut sums = Aligned::zeros_in(room, order.len() * part.len());
+                accumulate(pairs, blocks, rows, weights, part.clone(), &mut sums);
                 let kept = part.start..part.end.min(columns);
                 vectorized(
                     #[inline(always)]
@@ -169,12 +90,16 @@ pub(super) fn convolve<F: Format, T: Float<Wide = F::Sum>>(
                         }
                     },
                 );
+                room = sums.into_room();
             }
+            scratch.give(room);
         });
         Ok(())
-    })?;
+    };
     // SAFETY: the tasks cover every block and every column.
-    tensor(unsafe { out.finish() }, (outputs, columns))
+    unsafe {
+        write_to(out, &[outputs, columns], |out| Folded::with(epilogue, &weights.units, |folded| write(folded, out)))
+    }
 }
 
 /// Adds the products of all offsets to `sums`, the `columns` of the slots of `blocks`.
@@ -182,7 +107,7 @@ fn accumulate<F: Format>(
     pairs: &PairLists,
     blocks: Range<usize>,
     rows: Rows<F::Word>,
-    weights: &PackedWeights<F>,
+    weights: &Panels<F>,
     columns: Range<usize>,
     sums: &mut [F::Sum],
 ) {

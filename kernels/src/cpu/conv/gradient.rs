@@ -3,14 +3,16 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use candle_core::{Result, Tensor};
+use candle_core::Result;
 
 use super::format::Format;
 use super::microkernel::{Microkernel, Product};
 use super::pairs::{Pair, PairLists};
+use crate::cpu::aligned::Aligned;
 use crate::cpu::float::Float;
-use crate::cpu::memory::{Aligned, Scattered, fill_rows, prefetch_run, read, tensor};
+use crate::cpu::memory::{Scattered, prefetch_run, read, write_to};
 use crate::cpu::tasks::{self, vectorized};
+use crate::{Out, View};
 
 /// The pairs that are packed at a time.
 const CHUNK: usize = 128;
@@ -24,64 +26,49 @@ const SPAN_PAIRS: usize = 512;
 /// How many pairs ahead the packing asks for its scattered rows.
 const PACK_AHEAD: usize = 8;
 
-pub(super) fn weight_gradient<F: Format, T: Float<Wide = F::Sum>>(
+pub(super) fn weight_gradient<'a, F: Format, T: Float<Wide = F::Sum>>(
     kernel: Microkernel<F>,
     pairs: &PairLists,
-    x: &Tensor,
-    upstream: &Tensor,
-) -> Result<Tensor> {
+    x: &View,
+    upstream: &View,
+    out: Out<'a>,
+) -> Result<View<'a>> {
     let (offsets, channels, columns) = (pairs.offsets(), x.dim(1)?, upstream.dim(1)?);
-    let (padded, shape) = (columns.next_multiple_of(kernel.lanes), (offsets, channels, columns));
+    let padded = columns.next_multiple_of(kernel.lanes);
     let size = offsets * channels * padded;
-    if size == 0 {
-        return tensor(Vec::<F::Sum>::new(), shape);
-    }
     let job = Job { kernel, pairs, x: &read::<T>(x)?, upstream: &read::<T>(upstream)?, channels, columns, padded };
-
-    // Only the cut into spans of blocks affects the order of the sums, so only the other cuts may follow the threads.
-    let spans = (pairs.pair_count() / (offsets * SPAN_PAIRS)).min(PARTIAL_ELEMENTS / size).clamp(1, MAX_SPANS);
-    let wanted = (16 * rayon::current_num_threads()).div_ceil(spans);
-    let task_offsets = offsets.div_ceil(wanted);
-    let task_channels = channels.div_ceil(wanted.div_ceil(offsets)).next_multiple_of(48).min(channels);
-    let (offset_parts, channel_parts) = (offsets.div_ceil(task_offsets), channels.div_ceil(task_channels));
-
-    let partials = Scattered::<F::Sum>::new(spans * size)?;
-    tasks::share(spans * offset_parts * channel_parts, &|claimed| {
-        let mut scratch = job.scratch(task_channels);
-        for task in claimed {
-            let span = task / (offset_parts * channel_parts);
-            let blocks = span * pairs.blocks() / spans..(span + 1) * pairs.blocks() / spans;
-            let rows = tasks::part(task % channel_parts, task_channels, channels);
-            let own = |offset: usize| {
-                // SAFETY: no other task has this span, offset and rows, and the fill initialises them.
-                unsafe {
-                    let sums =
-                        partials.part(span * size + (offset * channels + rows.start) * padded, rows.len() * padded);
-                    sums.fill(MaybeUninit::new(Default::default()));
-                    (offset, sums.assume_init_mut())
-                }
-            };
-            let mut sums: Vec<_> =
-                tasks::part(task / channel_parts % offset_parts, task_offsets, offsets).map(own).collect();
-            for first in blocks.clone().step_by(TILE_BLOCKS) {
-                for (offset, sums) in &mut sums {
-                    let pairs = pairs.pairs(*offset, first..blocks.end.min(first + TILE_BLOCKS));
-                    job.accumulate(pairs, rows.clone(), &mut scratch, sums);
-                }
-            }
+    let write = |out: &Scattered<F::Sum>| {
+        if size == 0 {
+            return Ok(());
         }
-    });
-    // SAFETY: the tasks cover every span, offset and row.
-    let partials = unsafe { partials.finish() };
-    if spans == 1 && padded == columns {
-        return tensor(partials, shape);
-    }
-    let sums = fill_rows(offsets * channels, columns, |row, out: &mut [F::Sum]| {
-        for partial in partials.chunks_exact(size) {
-            out.iter_mut().zip(&partial[row * padded..]).for_each(|(sum, &part)| *sum += part);
+        let spans = (pairs.pair_count() / (offsets * SPAN_PAIRS)).min(PARTIAL_ELEMENTS / size).clamp(1, MAX_SPANS);
+        if spans == 1 && padded == columns {
+            job.sum_spans(spans, out);
+            return Ok(());
         }
-    })?;
-    tensor(sums, shape)
+        let partials = Scattered::new(spans * size)?;
+        job.sum_spans(spans, &partials);
+        // SAFETY: every partial sum has been written.
+        let (partials, task_rows) = (unsafe { partials.finish() }, tasks::task_rows(columns));
+        tasks::for_each((offsets * channels).div_ceil(task_rows), |task| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for row in tasks::part(task, task_rows, offsets * channels) {
+                        // SAFETY: each row belongs to one task.
+                        let out = unsafe { out.part(row * columns, columns) };
+                        let out = out.write_copy_of_slice(&partials[row * padded..][..columns]);
+                        for partial in partials.chunks_exact(size).skip(1) {
+                            out.iter_mut().zip(&partial[row * padded..]).for_each(|(sum, &part)| *sum += part);
+                        }
+                    }
+                },
+            );
+        });
+        Ok(())
+    };
+    // SAFETY: either way, the tasks cover every offset and row.
+    unsafe { write_to(out, &[offsets, channels, columns], write) }
 }
 
 struct Job<'a, F: Format, T> {
@@ -131,7 +118,7 @@ impl<F: Format> Packed<F> {
     }
 }
 
-struct Scratch<F: Format> {
+struct Chunks<F: Format> {
     inputs: Packed<F>,
     gradients: Packed<F>,
     /// Where the rows of the pairs start, in the inputs and in the gradients.
@@ -141,14 +128,50 @@ struct Scratch<F: Format> {
 }
 
 impl<F: Format, T: Float<Wide = F::Sum>> Job<'_, F, T> {
-    fn scratch(&self, rows: usize) -> Scratch<F> {
+    /// Writes all of `partials`: the padded gradient of each of `spans` runs of blocks.
+    fn sum_spans(&self, spans: usize, partials: &Scattered<F::Sum>) {
+        let (&Self { pairs, channels, padded, .. }, offsets) = (self, self.pairs.offsets());
+        let size = offsets * channels * padded;
+        // Only the cut into spans affects the order of the sums, so only the other cuts may follow the threads.
+        let wanted = (16 * rayon::current_num_threads()).div_ceil(spans);
+        let task_offsets = offsets.div_ceil(wanted);
+        let task_channels = channels.div_ceil(wanted.div_ceil(offsets)).next_multiple_of(48).min(channels);
+        let (offset_parts, channel_parts) = (offsets.div_ceil(task_offsets), channels.div_ceil(task_channels));
+        tasks::share(spans * offset_parts * channel_parts, &|claimed| {
+            let mut scratch = self.scratch(task_channels);
+            for task in claimed {
+                let span = task / (offset_parts * channel_parts);
+                let blocks = span * pairs.blocks() / spans..(span + 1) * pairs.blocks() / spans;
+                let rows = tasks::part(task % channel_parts, task_channels, channels);
+                let own = |offset: usize| {
+                    // SAFETY: no other task has this span, offset and rows, and the fill initialises them.
+                    unsafe {
+                        let sums =
+                            partials.part(span * size + (offset * channels + rows.start) * padded, rows.len() * padded);
+                        sums.fill(MaybeUninit::new(Default::default()));
+                        (offset, sums.assume_init_mut())
+                    }
+                };
+                let mut sums: Vec<_> =
+                    tasks::part(task / channel_parts % offset_parts, task_offsets, offsets).map(own).collect();
+                for first in blocks.clone().step_by(TILE_BLOCKS) {
+                    for (offset, sums) in &mut sums {
+                        let pairs = pairs.pairs(*offset, first..blocks.end.min(first + TILE_BLOCKS));
+                        self.accumulate(pairs, rows.clone(), &mut scratch, sums);
+                    }
+                }
+            }
+        });
+    }
+
+    fn scratch(&self, rows: usize) -> Chunks<F> {
         let diagonal = (0..rows as u32).map(|row| Pair { input: row, slot: row }).collect();
-        Scratch { inputs: Packed::new(rows), gradients: Packed::new(self.padded), starts: Default::default(), diagonal }
+        Chunks { inputs: Packed::new(rows), gradients: Packed::new(self.padded), starts: Default::default(), diagonal }
     }
 
     /// Adds the outer products of `pairs` to `sums`, for the input channels `rows`.
-    fn accumulate(&self, pairs: &[Pair], rows: Range<usize>, scratch: &mut Scratch<F>, sums: &mut [F::Sum]) {
-        let Scratch { inputs, gradients, starts: [input_starts, gradient_starts], diagonal } = scratch;
+    fn accumulate(&self, pairs: &[Pair], rows: Range<usize>, scratch: &mut Chunks<F>, sums: &mut [F::Sum]) {
+        let Chunks { inputs, gradients, starts: [input_starts, gradient_starts], diagonal } = scratch;
         assert!(F::TAIL == 0 && rows.len() <= inputs.step && sums.len() == rows.len() * self.padded);
         let order = self.pairs.order();
         input_starts.clear();

@@ -1,6 +1,6 @@
 //! The register-tiled product, written once for every vector width and format.
 
-use super::format::Format;
+use super::format::{Bf16Pairs, Format, I8Quads, I16Pairs, Plain};
 use super::pairs::Pair;
 use crate::cpu::memory::{prefetch, prefetch_run};
 
@@ -59,6 +59,15 @@ pub(super) struct Microkernel<F: Format> {
     /// The most columns of one product.
     pub(super) panel: usize,
     run: unsafe fn(&Product<F>),
+}
+
+/// The microkernels that a CPU has instructions for, fastest first.
+#[derive(Default)]
+pub(super) struct Native {
+    pub(super) f32: Vec<Microkernel<Plain<f32>>>,
+    pub(super) bf16: Vec<Microkernel<Bf16Pairs>>,
+    pub(super) i16: Vec<Microkernel<I16Pairs>>,
+    pub(super) i8: Vec<Microkernel<I8Quads>>,
 }
 
 impl<F: Format> Clone for Microkernel<F> {

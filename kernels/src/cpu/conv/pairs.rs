@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
 
-use crate::MISSING;
-use crate::cpu::memory::{Scattered, read, reserve, tensor};
+use crate::cpu::memory::{Scattered, reserve, tensor};
+use crate::cpu::rows::vector;
 use crate::cpu::tasks;
+use crate::{MISSING, check};
 
 /// About how many output rows a block has.
 pub(crate) const BLOCK_ROWS: usize = 256;
@@ -82,8 +83,9 @@ impl PairLists {
         Ok(Self { inputs, order, starts, offsets: offsets.into_iter().collect::<Result<_>>()? })
     }
 
-    pub(crate) fn from_table(table: &Tensor, inputs: usize) -> Result<Self> {
-        let ((rows, offsets), table) = (table.dims2()?, &*read::<u32>(table)?);
+    #[cfg(test)]
+    pub(super) fn from_table(table: &Tensor, inputs: usize) -> Result<Self> {
+        let ((rows, offsets), table) = (table.dims2()?, &*crate::cpu::memory::read::<u32>(table)?);
         let (starts, lists) = (even_blocks(rows), || vec![Vec::new(); offsets]);
         let blocks = tasks::map_with(starts.len() - 1, lists, |lists, block| {
             for slot in starts[block]..starts[block + 1] {
@@ -120,6 +122,36 @@ impl PairLists {
         });
         // SAFETY: each row is in some block, which filled it.
         tensor(unsafe { table.finish() }, (rows, width))
+    }
+
+    /// The splits and the index of each output's inputs, in the order of the offsets.
+    pub(crate) fn lists(&self) -> Result<(Tensor, Tensor)> {
+        let entries = check::count("kernel_map", "pairs", &[self.pair_count()])?;
+        let pairs_of = |block: usize| {
+            let first = self.starts[block];
+            let pairs = (0..self.offsets()).flat_map(move |offset| self.pairs(offset, block..block + 1));
+            pairs.map(move |pair| ((pair.slot - first) as usize, pair.input))
+        };
+        let rows_of = |block: usize| &self.order[self.slots(block..block + 1)];
+        let lengths = tasks::map(self.blocks(), |block| {
+            let mut lengths = vec![0u32; rows_of(block).len()];
+            pairs_of(block).for_each(|(slot, _)| lengths[slot] += 1);
+            lengths
+        });
+        let mut splits = vec![0; self.order.len() + 1];
+        self.order.iter().zip(lengths.iter().flatten()).for_each(|(&row, &length)| splits[row as usize + 1] = length);
+        (1..splits.len()).for_each(|at| splits[at] += splits[at - 1]);
+        let index = Scattered::new(entries)?;
+        tasks::for_each(self.blocks(), |block| {
+            let mut next: Vec<_> = rows_of(block).iter().map(|&row| splits[row as usize] as usize).collect();
+            pairs_of(block).for_each(|(slot, input)| {
+                // SAFETY: the lengths counted this pair, which reserved this place for it.
+                unsafe { index.part(next[slot], 1)[0].write(input) };
+                next[slot] += 1;
+            });
+        });
+        // SAFETY: each pair has been written to a place of its own.
+        Ok((vector(splits)?, vector(unsafe { index.finish() })?))
     }
 
     pub(super) fn inputs(&self) -> usize {

@@ -1,9 +1,9 @@
 //! The microkernel on plain slices, for callers that assemble their own operands.
 
+use super::choice::Microkernels;
 use super::format::Plain;
 use super::microkernel::{Microkernel, Product};
 use super::pairs::Pair;
-use super::{best_f32, best_f64};
 use crate::cpu::float::Real;
 
 /// Multiplies small matrices whose right operands and results have a fixed number of columns.
@@ -22,13 +22,13 @@ pub(crate) struct Left<'a, R> {
 
 impl Multiplier<f32> {
     pub(crate) fn for_f32(columns: usize) -> Self {
-        Self { kernel: best_f32(), columns }
+        Self { kernel: Microkernels::default().f32, columns }
     }
 }
 
 impl Multiplier<f64> {
     pub(crate) fn for_f64(columns: usize) -> Self {
-        Self { kernel: best_f64(), columns }
+        Self { kernel: Microkernels::default().f64, columns }
     }
 }
 

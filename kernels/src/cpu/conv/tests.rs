@@ -1,11 +1,13 @@
 //! Every microkernel that this CPU can run, and a portable one with the tiles of each that it may not, against a
 //! naive sum in `f64`.
 
-use candle_core::Device;
+use candle_core::{Device, Tensor};
 
-use super::int8::IntegerKernel;
+use super::choice::native;
 use super::*;
 use crate::MISSING;
+use crate::types::conv::{Matrices, Orientation, Precision};
+use crate::types::norm::Epilogue;
 
 /// Output rows, offsets, input channels and output channels around every tile, panel, chunk and block size.
 const SIZES: [(usize, usize, usize, usize); 12] = [
@@ -70,34 +72,44 @@ fn case((rows, offsets, channels, columns): (usize, usize, usize, usize)) -> Res
     })
 }
 
-fn assert_exact(got: &Tensor, want: &[f64], kernel: &str) -> Result<()> {
-    let want = cast(&Tensor::new(want, &Device::Cpu)?.to_dtype(DType::F32)?, got.dtype())?;
+fn assert_exact(got: &View, want: &[f64], kernel: &str) -> Result<()> {
+    let want = Tensor::new(want, &Device::Cpu)?.to_dtype(DType::F32)?.to_dtype(got.dtype())?;
     let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F64)?.to_vec1::<f64>();
-    assert!(values(got)? == values(&want)?, "{kernel} is wrong for {got:?}");
+    assert!(values(&got.to_tensor()?)? == values(&want)?, "{kernel} is wrong for {got:?}");
     Ok(())
 }
 
-type Convolve<F> = fn(Microkernel<F>, &PairLists, &Tensor, Weights, &Epilogue) -> Result<Tensor>;
+fn convolve(
+    context: &Context,
+    pairs: &PairLists,
+    x: &View,
+    weights: &Matrices,
+    how: Precision,
+) -> Result<View<'static>> {
+    let packed = Packed::new(context, weights, Kind::for_features(context, x.dtype(), how), true)?;
+    let output = packed.convolve(context, pairs, x, &Epilogue::default(), Out::fresh());
+    packed.recycle(context);
+    output
+}
 
-fn check_floats<F: Format, T: Float<Wide = F::Sum>>(kernels: &[Microkernel<F>], convolve: Convolve<F>) -> Result<()> {
+/// One context serves every size, so that each finds the scratch memory of the last.
+fn check(name: &str, kernels: Microkernels, dtype: DType, precision: Precision) -> Result<()> {
+    println!("{name} for {dtype:?} at {precision:?}");
+    let context = Context { kernels, ..Context::default() };
     for size in SIZES {
         let case = case(size)?;
-        let (x, upstream) = (case.x.to_dtype(T::DTYPE)?, case.upstream.to_dtype(T::DTYPE)?);
-        let stored = case.weights.to_dtype(T::DTYPE)?;
+        let (x, upstream) = (case.x.to_dtype(dtype)?.into(), case.upstream.to_dtype(dtype)?.into());
+        let stored = case.weights.to_dtype(dtype)?;
         let backwards: Vec<_> = (0..size.1 as u32).rev().collect();
         let turned = crate::rows::gather(&stored.transpose(1, 2)?, &Tensor::new(backwards, &Device::Cpu)?)?;
-        for &kernel in kernels {
-            for weights in
-                [Weights::new(&stored), Weights { transposed: true, mirrored: true, ..Weights::new(&turned) }]
-            {
-                assert_exact(
-                    &convolve(kernel, &case.pairs, &x, weights, &Epilogue::default())?,
-                    &case.output,
-                    kernel.name,
-                )?;
-            }
-            let got = gradient::weight_gradient::<F, T>(kernel, &case.pairs, &x, &upstream)?;
-            assert_exact(&got, &case.weight_gradient, kernel.name)?;
+        for (values, turned) in [(stored, false), (turned, true)] {
+            let orientation = Orientation { transposed: turned, mirrored: turned };
+            let weights = Matrices { values: values.into(), orientation };
+            assert_exact(&convolve(&context, &case.pairs, &x, &weights, precision)?, &case.output, name)?;
+        }
+        if precision != Precision::Int8 {
+            let got = weight_gradient(&context, &case.pairs, &x, &upstream, Out::fresh())?;
+            assert_exact(&got, &case.weight_gradient, name)?;
         }
     }
     Ok(())
@@ -105,45 +117,40 @@ fn check_floats<F: Format, T: Float<Wide = F::Sum>>(kernels: &[Microkernel<F>], 
 
 #[test]
 fn f32_kernels_match_the_reference() -> Result<()> {
-    let kernels = [native().f32, vec![portable::kernel::<_, 4, 2>(), portable::kernel::<_, 16, 4>()]].concat();
-    println!("f32 kernels: {:?}", kernels.iter().map(|kernel| kernel.name).collect::<Vec<_>>());
-    check_floats::<_, f32>(&kernels, convolve_plain::<f32, f32>)
+    let mut kernels = native().f32.into_iter().chain([portable::kernel::<_, 4, 2>(), portable::kernel::<_, 16, 4>()]);
+    kernels
+        .try_for_each(|f32| check(f32.name, Microkernels { f32, ..Default::default() }, DType::F32, Precision::Native))
 }
 
 #[test]
 fn f64_kernel_matches_the_reference() -> Result<()> {
-    check_floats::<_, f64>(&[best_f64()], convolve_plain::<f64, f64>)
+    check("portable", Microkernels::default(), DType::F64, Precision::Native)
 }
 
 #[test]
 fn bf16_kernels_match_the_reference() -> Result<()> {
-    check_floats::<_, bf16>(&[native().bf16, vec![portable::kernel::<_, 16, 4>()]].concat(), convolve_bf16)?;
-    check_floats::<_, bf16>(&[best_f32()], convolve_plain::<f32, bf16>)
+    let kernels = native().bf16.into_iter().chain([portable::kernel::<_, 16, 4>()]);
+    kernels.map(Some).chain([None]).try_for_each(|bf16| {
+        let name = bf16.map_or("widened", |kernel| kernel.name);
+        check(name, Microkernels { bf16, ..Default::default() }, DType::BF16, Precision::Native)
+    })
 }
 
 #[test]
 fn int8_kernels_match_the_reference() -> Result<()> {
-    let words = [native().i16, vec![portable::kernel::<_, 4, 2>()]].concat().into_iter().map(IntegerKernel::Words);
-    let bytes = [native().i8, vec![portable::kernel::<_, 16, 4>()]].concat().into_iter().map(IntegerKernel::Bytes);
-    for kernel in words.chain(bytes) {
-        for size in SIZES {
-            let case = case(size)?;
-            let weights = Int8Weights::for_kernel(kernel, Weights::new(&case.weights))?;
-            let got = weights.convolve(&case.pairs, &case.x.to_dtype(DType::F32)?, &Epilogue::default())?;
-            assert_exact(&got, &case.output, "int8")?;
-        }
+    for i16 in native().i16.into_iter().chain([portable::kernel::<_, 4, 2>()]) {
+        check(i16.name, Microkernels { i16, i8: None, ..Default::default() }, DType::F32, Precision::Int8)?;
+    }
+    for i8 in native().i8.into_iter().chain([portable::kernel::<_, 16, 4>()]) {
+        check(i8.name, Microkernels { i8: Some(i8), ..Default::default() }, DType::F32, Precision::Int8)?;
     }
     Ok(())
 }
 
 #[test]
 fn int8_does_not_saturate_on_extreme_values() -> Result<()> {
-    let (x, weights) =
-        (Tensor::full(-127f32, (1, 512), &Device::Cpu)?, Tensor::full(127f32, (1, 512, 1), &Device::Cpu)?);
-    let got = Int8Weights::new(Weights::new(&weights))?.convolve(
-        &PairLists::identity(1),
-        &x.contiguous()?,
-        &Epilogue::default(),
-    )?;
+    let (x, values) = (View::of(&[-127f32; 512], (1, 512))?, View::of(&[127f32; 512], (1, 512, 1))?);
+    let weights = Matrices { values, orientation: Orientation::default() };
+    let got = convolve(&Context::default(), &PairLists::identity(1), &x, &weights, Precision::Int8)?;
     assert_exact(&got, &[-127.0 * 127.0 * 512.0], "int8")
 }

@@ -4,9 +4,8 @@ use std::arch::is_x86_feature_detected;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::Native;
 use super::format::{Bf16Pairs, Format, I8Quads, I16Pairs, Plain};
-use super::microkernel::{Arithmetic, Microkernel, Product, multiply};
+use super::microkernel::{Arithmetic, Microkernel, Native, Product, multiply};
 
 pub(super) fn native() -> Native {
     Native {

@@ -10,8 +10,8 @@ use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use crate::MISSING;
-use crate::coordinates::SKIPPED;
 use crate::cpu::tasks::vectorized;
+use crate::types::coordinates::SKIPPED;
 
 /// A batch index and coordinates, padded with zeros.
 pub(super) type Key<const W: usize> = [i32; W];

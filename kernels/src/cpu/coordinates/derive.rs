@@ -2,8 +2,9 @@
 
 use candle_core::{Result, Tensor, WithDType};
 
-use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
+use crate::MISSING;
 use crate::cpu::memory::{fill_rows, read, tensor};
+use crate::types::coordinates::{OUT_OF_RANGE, SKIPPED, Span};
 
 /// Writes a batch index and coordinates, or the mark that they do not fit.
 #[inline(always)]
@@ -52,6 +53,50 @@ pub(crate) fn displace(coordinates: &Tensor, offsets: &[i32], stride: &[i32], en
         }
     })?;
     tensor(moved, (rows * count, width))
+}
+
+/// `size` is the number of candidates per coordinate.
+pub(crate) fn covering(
+    coordinates: &Tensor,
+    offsets: &[Span],
+    size: usize,
+    stride: &[i32],
+    end: Option<&[i64]>,
+) -> Result<(Tensor, Tensor)> {
+    let ((rows, width), source) = (coordinates.dims2()?, &*read::<i32>(coordinates)?);
+    // Each candidate's coordinates, then its offset. Axis by axis, the candidates so far are repeated per position.
+    let both = fill_rows(rows, size * (width + 1), |at, out: &mut [i32]| {
+        let (mut known, mut below) = (1, 1);
+        out[0] = source[at * width];
+        for (axis, (&span, &step)) in offsets.iter().zip(stride).enumerate() {
+            let highest = i64::from(source[at * width + 1 + axis]) - span.first;
+            let (past, reach) = (remainder(highest, step), span.reach(step) as usize);
+            for nth in (0..reach).rev() {
+                let distance = past + nth as i64 * i64::from(step);
+                let (value, position) = (highest - distance, distance / span.step);
+                let kept = position * span.step == distance
+                    && position < span.size
+                    && end.is_none_or(|end| (0..end[axis]).contains(&value));
+                out.copy_within(..known * (width + 1), nth * known * (width + 1));
+                for candidate in out.chunks_exact_mut(width + 1).skip(nth * known).take(known) {
+                    candidate[1 + axis] = value as i32;
+                    if !kept {
+                        candidate[0] = SKIPPED;
+                    } else if candidate[0] != SKIPPED {
+                        candidate[width] += (position * below) as i32;
+                        candidate[0] = if i32::try_from(value).is_ok() { candidate[0] } else { OUT_OF_RANGE };
+                    }
+                }
+            }
+            (known, below) = (known * reach, below * span.size);
+        }
+    })?;
+    let candidate = |at: usize| &both[at * (width + 1)..][..width + 1];
+    let moved = fill_rows(rows * size, width, |at, out| out.copy_from_slice(&candidate(at)[..width]))?;
+    let numbers = fill_rows(rows * size, 1, |at, out| {
+        out[0] = if candidate(at)[0] == SKIPPED { MISSING } else { candidate(at)[width] as u32 };
+    })?;
+    Ok((tensor(moved, (rows * size, width))?, tensor(numbers, rows * size)?))
 }
 
 pub(crate) fn cells(positions: &Tensor, size: &[f64], stride: &[i32]) -> Result<Tensor> {

@@ -7,11 +7,11 @@ mod search;
 use candle_core::{Result, Tensor, bail};
 
 use self::bricks::Bricks;
-pub(crate) use self::derive::{cells, corner_weights, displace, round_down};
+pub(crate) use self::derive::{cells, corner_weights, covering, displace, round_down};
 use super::conv::PairLists;
 use super::memory::{fill_elements, read};
-use super::rows::vector;
-use crate::coordinates::{self, Built, CoordinateSet, Merged};
+use super::rows::{copy, gather, vector};
+use crate::types::coordinates::{Built, Distinct, Merged};
 use crate::{MAX_DIMENSION, MISSING};
 
 /// Keys have one of two widths, so that the usual dimensions hash and compare a single vector register.
@@ -20,12 +20,13 @@ pub(crate) enum Table {
     Higher(Bricks<{ 1 + MAX_DIMENSION }>),
 }
 
-pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Built> {
+/// `derived` rows may be marked to be left out, and need no copy.
+pub(crate) fn build(given: &Tensor, stride: &[i32], derived: bool) -> Result<Built<Box<Table>>> {
     let rows = read::<i32>(given)?;
     let built = if stride.len() <= 3 {
-        Bricks::build(&rows, stride, may_skip).map(|(bricks, maps)| (Table::UpTo3d(bricks), maps))
+        Bricks::build(&rows, stride, derived).map(|(bricks, maps)| (Table::UpTo3d(bricks), maps))
     } else {
-        Bricks::build(&rows, stride, may_skip).map(|(bricks, maps)| (Table::Higher(bricks), maps))
+        Bricks::build(&rows, stride, derived).map(|(bricks, maps)| (Table::Higher(bricks), maps))
     };
     drop(rows);
     let (table, [first, inverse]) = match built {
@@ -33,12 +34,12 @@ pub(crate) fn build(given: &Tensor, stride: &[i32], may_skip: bool) -> Result<Bu
         Err(row) => return Ok(Err(row)),
     };
     let merged = Merged { first: vector(first)?, inverse: vector(inverse)? };
-    let distinct = merged.first.elem_count() == merged.inverse.elem_count();
-    let coordinates = if distinct { given.clone() } else { crate::rows::gather(given, &merged.first)? };
-    Ok(Ok((
-        CoordinateSet { coordinates, stride: stride.to_vec(), table: coordinates::Table::Cpu(table.into()) },
-        merged,
-    )))
+    let coordinates = match merged.first.elem_count() {
+        rows if rows < merged.inverse.elem_count() => gather(&given.into(), &merged.first, &[rows, 1 + stride.len()])?,
+        _ if derived => given.clone(),
+        _ => copy(given)?,
+    };
+    Ok(Ok(Distinct { coordinates, table: table.into(), merged }))
 }
 
 impl Table {

@@ -7,8 +7,9 @@ use candle_core::{Result, Tensor};
 
 use super::patch::{Gatherer, Patch};
 use super::scalar::Scalar;
+use crate::cpu::aligned::Aligned;
 use crate::cpu::conv::{Left, Multiplier, Pair};
-use crate::cpu::memory::{Aligned, Elements, fill_elements, fill_rows, read, tensor};
+use crate::cpu::memory::{Elements, fill_elements, fill_rows, read, tensor};
 use crate::cpu::tasks::{self, vectorized};
 use crate::points::conv::{Edges, Products};
 

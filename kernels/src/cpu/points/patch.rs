@@ -7,7 +7,8 @@ use candle_core::{DType, Result, Tensor};
 use super::lists::entries;
 use super::scalar::Scalar;
 use super::stencil::{BATCH, Stencil};
-use crate::cpu::memory::{Aligned, Elements, prefetch, prefetch_run, read, read_some, row};
+use crate::cpu::aligned::Aligned;
+use crate::cpu::memory::{Elements, prefetch, prefetch_run, read, read_some, row};
 use crate::points::conv::{Edges, Slots};
 
 /// How many edges ahead a source's features are asked for.

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::conv::{ConvPlan, Weights};
+use crate::View;
+use crate::cuda::conv::{self, Format, SortedTable};
+use crate::cuda::elementwise::combine;
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, typed};
-use crate::elementwise::{Operator, combine};
-use crate::norm::Epilogue;
+use crate::cuda::rows::concat_columns;
 use crate::points::conv::{Edges, Products, Slots};
-use crate::rows::concat_rows;
+use crate::types::conv::{Matrices, Orientation};
+use crate::types::elementwise::Operator;
+use crate::types::norm::Epilogue;
 
 const PATCHES: Module = module!("point_patches");
 
@@ -25,32 +28,34 @@ pub(crate) fn apply(edges: &Edges, x: &Tensor, products: Products) -> Result<(Op
     let block_rows = (BLOCK_BYTES / row_bytes).clamp(1, BLOCK_ROWS);
     let chunk_rows = (products.memory / row_bytes / block_rows).max(1) * block_rows;
 
-    let filters = products.filters.map(|filters| filters.reshape((1, width, filters.dim(2)?))).transpose()?;
+    let columns = products.filters.map_or(Ok(0), |filters| filters.dim(2))?;
+    let pack = |filters: &Tensor| {
+        let values = filters.reshape((1, width, columns))?.into();
+        conv::pack(&Matrices { values, orientation: Orientation::default() }, Format::new(x.dtype(), false))
+    };
+    let filters = products.filters.map(pack).transpose()?;
     let mut outer = products.partner.map(|partner| zeros(width, partner.dim(1)?)).transpose()?;
-    let mut chunks = Vec::new();
+    let mut chunks = Vec::<View>::new();
     for first in (0..if width == 0 { 0 } else { rows }).step_by(chunk_rows) {
         let len = chunk_rows.min(rows - first);
         let patches = patches(edges, x, first..first + len)?;
         if let Some(filters) = &filters {
-            chunks.push(ConvPlan::identity(len, device)?.convolve(
-                &patches,
-                Weights::new(filters),
-                &Epilogue::default(),
-            )?);
+            let chunk = conv::convolve(&SortedTable::identity(len), &(&patches).into(), filters, &Epilogue::default())?;
+            chunks.push(chunk.reshape((1, len * columns))?.into());
         }
         let Some((partner, outer)) = products.partner.zip(outer.as_mut()) else { continue };
         for start in (0..len).step_by(block_rows) {
             let len = block_rows.min(len - start);
             let (left, right) = (patches.narrow(0, start, len)?, partner.narrow(0, first + start, len)?);
-            let part = ConvPlan::identity(len, device)?.weight_gradient(&left, &right, false)?;
-            *outer = combine(outer, Operator::Add, &part.squeeze(0)?, None)?;
+            let part = conv::weight_gradient(&SortedTable::identity(len), &left.into(), &right.into(), false)?;
+            *outer = combine(&(&*outer).into(), Operator::Add, &part.squeeze(0)?.into(), None, width)?;
         }
     }
 
-    let out = filters.map(|filters| match chunks.len() {
-        0 => zeros(rows, filters.dim(2)?),
-        1 => Ok(chunks.remove(0)),
-        _ => concat_rows(&chunks.iter().collect::<Vec<_>>()),
+    let out = filters.map(|_| match &chunks[..] {
+        [] => zeros(rows, columns),
+        [only] => only.to_tensor()?.reshape((rows, columns)),
+        _ => concat_columns(&chunks, 1, rows * columns)?.reshape((rows, columns)),
     });
     Ok((out.transpose()?, outer.map(|outer| outer.reshape((slots, channels, outer.dim(1)?))).transpose()?))
 }

@@ -3,11 +3,11 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::lists::LISTS;
-use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, output, output_like, typed};
 use crate::cuda::sort::argsort;
 use crate::points::voxels::{Axis, Corners, HASH_FACTORS};
 use crate::rows::gather;
+use crate::types::coordinates::{OUT_OF_RANGE, SKIPPED};
 
 const VOXELS: Module = module!("point_voxels");
 

@@ -1,11 +1,38 @@
 //! Where a model's time goes.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use candle_core::{Device, Result};
+use parking_lot::Mutex;
+
+/// Collects the times of the passes whose [`Mode`](crate::Mode) has it. A clone shares them.
+///
+/// A GPU is waited for around each entry, and the times only add up if one thread drives the model.
+#[derive(Clone, Debug, Default)]
+pub struct Profiler(Arc<Mutex<Profile>>);
+
+impl Profiler {
+    /// Runs `work`, which computes on `device`, and enters it under `name`.
+    pub fn timed<R>(&self, name: &str, device: &Device, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let before = self.0.lock().total();
+        device.synchronize()?;
+        let (start, result) = (Instant::now(), work()?);
+        device.synchronize()?;
+        let (elapsed, mut profile) = (start.elapsed(), self.0.lock());
+        let inside = profile.total().saturating_sub(before);
+        profile.record(name, elapsed.saturating_sub(inside));
+        Ok(result)
+    }
+
+    /// What has been recorded since the last call.
+    pub fn take(&self) -> Profile {
+        std::mem::take(&mut self.0.lock())
+    }
+}
 
 /// The time spent per layer and per map, in order of first use. Print it for a table, slowest first.
-///
-/// See [`CoordinateMapManager::start_profile`](crate::CoordinateMapManager::start_profile).
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     entries: Vec<ProfileEntry>,
@@ -34,10 +61,10 @@ impl Profile {
         self.entries.iter().map(|entry| entry.time).sum()
     }
 
-    pub(crate) fn record(&mut self, name: String, time: Duration) {
+    fn record(&mut self, name: &str, time: Duration) {
         match self.entries.iter_mut().find(|entry| entry.name == name) {
             Some(entry) => (entry.calls, entry.time) = (entry.calls + 1, entry.time + time),
-            None => self.entries.push(ProfileEntry { name, calls: 1, time }),
+            None => self.entries.push(ProfileEntry { name: name.into(), calls: 1, time }),
         }
     }
 }

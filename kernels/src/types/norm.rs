@@ -1,0 +1,47 @@
+//! What follows a product, and the gradient that comes back through it.
+
+use super::view::View;
+
+/// `(x - mean) / sqrt(variance + eps) * weight + bias`, with one value of each per channel.
+#[derive(Clone, Debug)]
+pub struct Norm<'a> {
+    /// Subtracted first.
+    pub mean: View<'a>,
+    /// The biased variance.
+    pub variance: View<'a>,
+    /// Keeps the divisor above zero.
+    pub eps: f64,
+    /// 1 if absent.
+    pub weight: Option<View<'a>>,
+    /// 0 if absent.
+    pub bias: Option<View<'a>>,
+}
+
+/// What happens to a value before it is stored, in the order of the fields.
+#[derive(Clone, Debug, Default)]
+pub struct Epilogue<'a> {
+    /// Added per channel.
+    pub bias: Option<View<'a>>,
+    /// Applied per channel.
+    pub norm: Option<Norm<'a>>,
+    /// Added per element.
+    pub residual: Option<View<'a>>,
+    /// The factor for values below zero: 0 makes a ReLU.
+    pub slope: Option<f64>,
+}
+
+/// A gradient that has still to pass back through a rectifier.
+#[derive(Clone, Debug)]
+pub struct Upstream<'a> {
+    /// The gradient after the rectifier.
+    pub gradient: View<'a>,
+    /// The rectifier's output and its slope below zero.
+    pub rectifier: Option<(View<'a>, f64)>,
+}
+
+impl<'a> Upstream<'a> {
+    /// A gradient with no rectifier in its way.
+    pub fn plain(gradient: View<'a>) -> Self {
+        Self { gradient, rectifier: None }
+    }
+}

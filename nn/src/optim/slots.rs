@@ -1,0 +1,154 @@
+//! The variables of an optimizer, each with its state.
+
+use std::sync::Arc;
+
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Device, Result, Tensor, Var, bail};
+use candle_minkowski_kernels::check::wide;
+use candle_minkowski_kernels::rows;
+
+use crate::Weights;
+use crate::names::{Name, is_statistic, some_of};
+
+/// The name of a half-precision variable's `f32` value in the state.
+const MASTER: &str = "master";
+
+#[derive(Debug)]
+pub(super) struct Slots {
+    /// The names of the tensors of each slot's state.
+    kinds: &'static [&'static str],
+    slots: Vec<Slot>,
+}
+
+#[derive(Debug)]
+struct Slot {
+    variable: Var,
+    name: Option<Arc<Name>>,
+    state: Vec<Tensor>,
+    /// A half-precision variable's value in `f32`, in which steps add up that are each too small to move it.
+    master: Option<Tensor>,
+    /// The steps in which the variable had a gradient.
+    steps: i64,
+}
+
+/// One variable's share of a step. All tensors are `f32` or `f64`.
+pub(super) struct Update<'a> {
+    /// To be changed in place, like the state.
+    pub(super) value: &'a Tensor,
+    pub(super) gradient: &'a Tensor,
+    pub(super) state: &'a [Tensor],
+    /// Counted from 1.
+    pub(super) step: i64,
+}
+
+impl Slot {
+    fn update(&mut self, gradient: &Tensor, update: impl Fn(Update) -> Result<()>) -> Result<()> {
+        self.steps += 1;
+        let (variable, state, step) = (&self.variable, &self.state[..], self.steps);
+        let Some(master) = &mut self.master else { return update(Update { value: variable, gradient, state, step }) };
+        // Where the variable has been set since the last step, it no longer rounds from the master, and it counts.
+        let unchanged = rows::cast(master, variable.dtype())?.eq(&variable.as_detached_tensor())?;
+        *master = unchanged.where_cond(master, &rows::cast(variable, DType::F32)?)?;
+        update(Update { value: master, gradient: &rows::cast(gradient, DType::F32)?, state, step })?;
+        variable.set(&rows::cast(master, variable.dtype())?)
+    }
+
+    fn is_learned(&self) -> bool {
+        !self.name.as_ref().is_some_and(|name| is_statistic(&name.text))
+    }
+}
+
+impl Slots {
+    /// Only the float variables get a slot.
+    pub(super) fn new(variables: Vec<Var>, kinds: &'static [&'static str]) -> Result<Self> {
+        let slot = |variable: Var| {
+            let zeros = || Tensor::zeros(variable.shape(), wide(variable.dtype()), variable.device());
+            let state = kinds.iter().map(|_| zeros()).collect::<Result<_>>()?;
+            let is_half = wide(variable.dtype()) != variable.dtype() && variable.elem_count() > 0;
+            Ok(Slot { name: Name::of(&variable), state, master: is_half.then(zeros).transpose()?, variable, steps: 0 })
+        };
+        let slots = variables.into_iter().filter(|variable| variable.dtype().is_float()).map(slot);
+        Ok(Self { kinds, slots: slots.collect::<Result<_>>()? })
+    }
+
+    /// Calls `update` for each variable that has a gradient, or fails before it calls it for any.
+    pub(super) fn step(
+        &mut self,
+        gradients: &GradStore,
+        allow_unused: bool,
+        update: impl Fn(Update) -> Result<()>,
+    ) -> Result<()> {
+        self.check(gradients, allow_unused)?;
+        for slot in &mut self.slots {
+            gradients.get(&slot.variable).map(|gradient| slot.update(gradient, &update)).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, gradients: &GradStore, allow_unused: bool) -> Result<()> {
+        let lacks = |slot: &Slot| gradients.get(&slot.variable).is_none();
+        let name = |(at, slot): (usize, &Slot)| match &slot.name {
+            Some(name) => name.text.clone(),
+            None => format!("variable {at} of shape {:?}", slot.variable.dims()),
+        };
+        let unused = self.slots.iter().enumerate().filter(|(_, slot)| lacks(slot) && slot.is_learned());
+        let unused: Vec<_> = unused.map(name).collect();
+        let names = || some_of(unused.iter().map(String::as_str));
+        if self.slots.iter().all(lacks) {
+            bail!(
+                "none of the optimizer's {} variables ({}) has a gradient: build the model from `Parameters::builder`, \
+                 and before the optimizer",
+                self.slots.len(),
+                names()
+            )
+        }
+        if !unused.is_empty() && !allow_unused {
+            bail!(
+                "no gradient reached {}. An op after that may drop it, as candle's fused layer norm, RMS norm and \
+                 `softmax_last_dim` do; `candle_nn::ops` has slower forms that do not. If the loss is not meant to use \
+                 it, set `allow_unused` in the optimizer's config",
+                names()
+            )
+        }
+        Ok(())
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (String, &Tensor)> {
+        self.slots.iter().enumerate().flat_map(|(at, slot)| {
+            let named = self.kinds.iter().zip(&slot.state).chain(slot.master.iter().map(|master| (&MASTER, master)));
+            named.map(move |(kind, tensor)| (format!("{at}.{kind}"), tensor))
+        })
+    }
+
+    pub(super) fn state(&self) -> Result<Weights> {
+        let mut state =
+            self.tensors().map(|(name, tensor)| Ok((name, rows::copy(tensor)?))).collect::<Result<Weights>>()?;
+        state.insert("steps", Tensor::from_iter(self.slots.iter().map(|slot| slot.steps), &Device::Cpu)?);
+        Ok(state)
+    }
+
+    /// A state without a variable's master value continues from the variable itself.
+    pub(super) fn load(&mut self, state: &Weights) -> Result<()> {
+        let mut state = state.clone();
+        let (own, steps_shape) = (self.tensors().collect::<Vec<_>>(), self.slots.len().into());
+        for (name, master) in own.iter().filter(|(name, _)| name.ends_with(MASTER)) {
+            if state.get(name).is_err() {
+                state.insert(name, master.zeros_like()?);
+            }
+        }
+        state.check_against(
+            own.iter().map(|(name, tensor)| (name.as_str(), tensor.shape())).chain([("steps", &steps_shape)]),
+        )?;
+        let steps = state.copy_of("steps", DType::I64, &Device::Cpu)?.to_vec1::<i64>()?;
+        if let Some(wrong) = steps.iter().find(|steps| !(0..i64::MAX / 2).contains(steps)) {
+            bail!("the optimizer's state claims {wrong} steps")
+        }
+        let loaded = own.iter().map(|(name, tensor)| state.copy_of(name, tensor.dtype(), tensor.device()));
+        let mut loaded = loaded.collect::<Result<Vec<_>>>()?.into_iter();
+        for (slot, steps) in self.slots.iter_mut().zip(steps) {
+            slot.state.iter_mut().chain(&mut slot.master).zip(loaded.by_ref()).for_each(|(own, new)| *own = new);
+            slot.steps = steps;
+        }
+        Ok(())
+    }
+}

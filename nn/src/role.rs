@@ -1,0 +1,35 @@
+//! What a builder's tensors are for.
+//!
+//! A `VarBuilder` hides its backend, and a tensor does not say whether something else can change it. So a layer asks
+//! for a reserved name, which only our own backends answer.
+
+use candle_core::{Device, Result, Tensor};
+use candle_nn::VarBuilder;
+
+/// Any other builder's tensors are live: they are read anew in every pass, and statistics among them move if they are
+/// variables.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// They follow another model's variables, and must not be written.
+    Twin,
+    /// They never change.
+    Constant,
+}
+
+impl Role {
+    fn question(self) -> &'static str {
+        match self {
+            Self::Twin => "<candle-minkowski: twin?>",
+            Self::Constant => "<candle-minkowski: constant?>",
+        }
+    }
+
+    pub(crate) fn is_that_of(self, vb: &VarBuilder) -> bool {
+        vb.get_unchecked(self.question()).is_ok()
+    }
+
+    /// What a backend of this role returns for `name`, if that is the question.
+    pub(crate) fn answer(self, name: &str) -> Option<Result<Tensor>> {
+        name.ends_with(self.question()).then(|| Tensor::new(1u8, &Device::Cpu))
+    }
+}

@@ -1,0 +1,169 @@
+//! A chain as an op: it holds no tensor, only the place of each among its inputs. Input 0 is the features.
+
+use std::sync::Arc;
+
+use candle_core::{Error, Result, Tensor, bail};
+use candle_minkowski_kernels::conv::{Constant, Kernel};
+use candle_minkowski_kernels::norm::{Epilogue, Norm};
+use candle_minkowski_kernels::{Out, View};
+
+use super::stage::{Shortcut, Stage, Statistics};
+use crate::filter::Stored;
+use crate::op::Inputs;
+use crate::{Convolution, Mode};
+
+pub(super) struct Chain {
+    pub(super) mode: Mode,
+    pub(super) links: Vec<Link>,
+    pub(super) bypass: Bypass,
+}
+
+/// A [`Shortcut`].
+pub(super) enum Bypass {
+    None,
+    Input(usize),
+    Projected(Link),
+}
+
+/// A [`Stage`].
+pub(super) struct Link {
+    /// The name of the layer, if it has one.
+    name: Option<Arc<str>>,
+    pub(super) product: Option<Product>,
+    pub(super) norm: Option<Normalization>,
+    pub(super) slope: Option<f64>,
+    pub(super) repeated: bool,
+}
+
+pub(super) struct Product {
+    pub(super) convolution: Convolution,
+    pub(super) kernel: KernelAt,
+    pub(super) bias: Option<usize>,
+}
+
+pub(super) enum KernelAt {
+    Input(usize),
+    Constant(Arc<Constant>),
+}
+
+pub(super) struct Normalization {
+    pub(super) mean: usize,
+    pub(super) variance: usize,
+    eps: f64,
+    pub(super) affine: Option<[usize; 2]>,
+    pub(super) by_batch: bool,
+}
+
+/// What a norm saw.
+pub(super) struct Kept {
+    /// `None` if no gradient is wanted, or if the link's product is to be repeated.
+    pub(super) input: Option<Tensor>,
+    /// The statistics that were used.
+    pub(super) mean: Tensor,
+    pub(super) variance: Tensor,
+    /// The rows of the whole batch, if the statistics came from it.
+    pub(super) batch_rows: Option<usize>,
+}
+
+/// The inputs of a chain, as it is built.
+#[derive(Default)]
+pub(super) struct Operands(pub(super) Vec<Tensor>);
+
+impl Operands {
+    fn add(&mut self, tensor: &Tensor) -> usize {
+        self.0.push(tensor.clone());
+        self.0.len() - 1
+    }
+}
+
+impl Chain {
+    pub(super) fn new(
+        mode: Mode,
+        x: &Tensor,
+        stages: &[Stage],
+        shortcut: &Shortcut,
+        to: &mut Operands,
+    ) -> Result<Self> {
+        let Some((_, inner)) = stages.split_last() else { bail!("a fused op needs a stage") };
+        if inner.iter().chain(shortcut.projection()).any(|stage| stage.norm.is_none()) {
+            bail!("only the last stage of a fused op can do without a norm")
+        }
+        let input = to.add(x);
+        let mut links = stages.iter().map(|stage| Link::new(stage, &mode, to)).collect::<Result<Vec<_>>>()?;
+        links[..inner.len()].iter_mut().for_each(|link| link.repeated = false);
+        let bypass = match shortcut {
+            Shortcut::None => Bypass::None,
+            Shortcut::Input => Bypass::Input(input),
+            Shortcut::Given(tensor) => Bypass::Input(to.add(tensor)),
+            Shortcut::Projected(stage) => Bypass::Projected(Link::new(stage, &mode, to)?),
+        };
+        Ok(Self { mode, links, bypass })
+    }
+
+    /// Runs one link's `work`, enters it in the profile, and puts the name of the layer in front of an error.
+    pub(super) fn in_link<R>(&self, link: &Link, pass: &str, x: &View, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let kind = match (&link.product, &link.norm) {
+            (Some(_), _) => "conv",
+            (None, Some(_)) => "batch_norm",
+            (None, None) => "activation",
+        };
+        let result = self.mode.timed(|| format!("{}{pass}", link.name.as_deref().unwrap_or(kind)), x.device(), work);
+        result.map_err(|error| match &link.name {
+            Some(name) => Error::msg(format!("{name}: {error}")),
+            None => error,
+        })
+    }
+
+    /// The link's product of `x` with its bias, or else `x` itself, through `epilogue`.
+    pub(super) fn product(&self, link: &Link, inputs: Inputs, x: &View, epilogue: Epilogue) -> Result<Tensor> {
+        let Some(product) = &link.product else { return epilogue.apply(x) };
+        let epilogue = Epilogue { bias: product.bias.map(|at| inputs[at].clone()), ..epilogue };
+        product.convolution.forward(&self.mode.context, x, product.kernel(inputs), &epilogue, Out::fresh())?.to_tensor()
+    }
+}
+
+impl Link {
+    fn new(stage: &Stage, mode: &Mode, to: &mut Operands) -> Result<Self> {
+        if let Some(slope) = stage.slope.filter(|slope| !(0.0..f64::INFINITY).contains(slope)) {
+            bail!("leaky_relu: the slope must be finite and not negative, not {slope}")
+        }
+        let product = stage.product.as_ref().map(|(map, filter)| Product {
+            convolution: Convolution { map: map.clone(), precision: filter.precision_in(mode) },
+            kernel: match &filter.kernel {
+                Stored::Live(kernel) => KernelAt::Input(to.add(kernel)),
+                Stored::Constant { packed, .. } => KernelAt::Constant(packed.clone()),
+            },
+            bias: filter.bias().map(|bias| to.add(bias)),
+        });
+        let norm = stage.norm.as_ref().map(|norm| Normalization {
+            mean: to.add(&norm.mean.detach()),
+            variance: to.add(&norm.variance.detach()),
+            eps: norm.eps,
+            affine: norm.affine.as_ref().map(|(weight, bias)| [to.add(weight), to.add(bias)]),
+            by_batch: !matches!(norm.statistics, Statistics::Running),
+        });
+        let name = stage.product.as_ref().and_then(|(_, filter)| filter.name.clone());
+        Ok(Self { name, product, norm, slope: stage.slope, repeated: stage.repeated })
+    }
+}
+
+impl Product {
+    pub(super) fn kernel<'a>(&'a self, inputs: Inputs<'a>) -> Kernel<'a> {
+        match &self.kernel {
+            KernelAt::Input(at) => Kernel::Live(&inputs.views[*at]),
+            KernelAt::Constant(constant) => Kernel::Constant(constant),
+        }
+    }
+}
+
+impl Normalization {
+    /// The norm by the statistics that were `kept`, or else by the running ones.
+    pub(super) fn by<'a>(&self, kept: Option<&Kept>, inputs: Inputs<'a>) -> Norm<'a> {
+        let (mean, variance) = match kept {
+            Some(kept) => ((&kept.mean).into(), (&kept.variance).into()),
+            None => (inputs[self.mean].clone(), inputs[self.variance].clone()),
+        };
+        let [weight, bias] = [0, 1].map(|which| self.affine.map(|at| inputs[at[which]].clone()));
+        Norm { mean, variance, eps: self.eps, weight, bias }
+    }
+}
