@@ -67,6 +67,7 @@ pub mod storage;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod types;
 
 /// The row index that stands for no row.
 pub const MISSING: u32 = u32::MAX;

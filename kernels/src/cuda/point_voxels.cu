@@ -2,7 +2,7 @@
 // Points in the cells of a grid.
 #include "points.cuh"
 
-// The fields of `Axis` in points/voxels.rs come as one array each.
+// The fields of `Axis` in types/points/voxels.rs come as one array each.
 KERNEL(point_cells)(const T *positions, u64 rows, u64 axes, const u32 *items, u64 item_count, Numbers<f64> origin,
                     Numbers<f64> per_unit, Numbers<f64> low, Numbers<f64> high, Numbers<f64> cells, i64 skipped,
                     i64 out_of_range, i32 *out) {

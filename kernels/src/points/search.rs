@@ -12,25 +12,13 @@ use super::values;
 use crate::cpu::points::tree::Tree as CpuTree;
 use crate::lists::RowLists;
 use crate::rows::{copy, packed};
+use crate::types::points::search::Batch;
+pub use crate::types::points::search::{Metric, Reach, Search};
 use crate::{MAX_ROWS, check, cpu};
-
-/// How the distance between two points is measured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Metric {
-    /// `|dx| + |dy| + |dz|`.
-    L1,
-    /// `dx² + dy² + dz²`. Distances are returned **squared**, and compared with the squared radius.
-    #[default]
-    L2,
-    /// `max(|dx|, |dy|, |dz|)`.
-    Linf,
-}
 
 /// Finite `[points, 3]` positions, cut into batch items.
 pub struct Cloud {
-    pub(crate) positions: Tensor,
-    pub(crate) items: Vec<u32>,
+    pub(super) batch: Batch,
     tree: OnceLock<Tree>,
 }
 
@@ -41,31 +29,6 @@ enum Tree {
     Cuda(crate::cuda::points::search::Tree),
 }
 
-/// Which points a search reports.
-#[derive(Clone, Copy)]
-pub struct Search<'a> {
-    /// How many, or how far.
-    pub reach: Reach<'a>,
-    /// The measure of distance.
-    pub metric: Metric,
-    /// Leaves out the points that lie on the query.
-    pub ignore_query_point: bool,
-}
-
-/// How far a search looks.
-#[derive(Clone, Copy)]
-pub enum Reach<'a> {
-    /// The points in a ball, by ascending index.
-    Ball {
-        /// One for all queries or one each, in the type of the positions.
-        radii: &'a Tensor,
-        /// Whether the surface belongs to the ball.
-        inclusive: bool,
-    },
-    /// This many points, by ascending distance and then index.
-    Nearest(usize),
-}
-
 impl Cloud {
     /// Item `b` is the rows `splits[b]..splits[b + 1]`. The positions are copied, so they stay as they were checked.
     pub fn new(op: &str, positions: &Tensor, splits: &[usize]) -> Result<Self> {
@@ -74,17 +37,17 @@ impl Cloud {
         check::count(op, "coordinates", &[rows, 3])?;
         values::finite(op, "the positions", positions)?;
         let items = item_splits(op, splits, rows)?;
-        Ok(Self { positions: copy(positions)?, items, tree: OnceLock::new() })
+        Ok(Self { batch: Batch { positions: copy(positions)?, items }, tree: OnceLock::new() })
     }
 
     /// The positions, contiguous.
     pub fn positions(&self) -> &Tensor {
-        &self.positions
+        &self.batch.positions
     }
 
     /// The number of points.
     pub fn rows(&self) -> usize {
-        self.positions.dims()[0]
+        self.batch.positions.dims()[0]
     }
 
     /// The neighbours of each query among the points of its own item.
@@ -98,7 +61,7 @@ impl Cloud {
             }
             Reach::Nearest(0) => bail!("{op}: k must be at least 1"),
             Reach::Nearest(k) => {
-                let largest = self.items.windows(2).map(|item| (item[1] - item[0]) as usize).max().unwrap_or(0);
+                let largest = self.batch.items.windows(2).map(|item| (item[1] - item[0]) as usize).max().unwrap_or(0);
                 check::count(op, "neighbours", &[queries.rows(), k.min(largest)])?;
                 Reach::Nearest(k.min(largest).max(1))
             }
@@ -127,9 +90,9 @@ impl Cloud {
     ) -> Result<Tensor> {
         self.check_queries("distances", queries)?;
         check::shape("distances", "the row splits", &lists.splits, &[queries.rows() + 1])?;
-        check::device("distances", "the list", &lists.splits, self.positions.device())?;
+        check::device("distances", "the list", &lists.splits, self.batch.positions.device())?;
         let radii = radii.map(|radii| queries.checked_radii("distances", radii)).transpose()?;
-        let (points, queries) = (&self.positions, &queries.positions);
+        let (points, queries) = (&self.batch.positions, &queries.batch.positions);
         on_device!(points.device(), points::search::distances(points, queries, lists, metric, radii.as_ref()))
     }
 
@@ -137,31 +100,31 @@ impl Cloud {
         if let Some(tree) = self.tree.get() {
             return Ok(tree);
         }
-        let tree = match self.positions.device() {
-            Device::Cpu if self.positions.dtype() == DType::F32 => Tree::F32(CpuTree::new(self)?),
-            Device::Cpu => Tree::F64(CpuTree::new(self)?),
+        let tree = match self.batch.positions.device() {
+            Device::Cpu if self.batch.positions.dtype() == DType::F32 => Tree::F32(CpuTree::new(&self.batch)?),
+            Device::Cpu => Tree::F64(CpuTree::new(&self.batch)?),
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Tree::Cuda(crate::cuda::points::search::Tree::new(self)?),
+            Device::Cuda(_) => Tree::Cuda(crate::cuda::points::search::Tree::new(&self.batch)?),
             other => return Err(check::unsupported_device(other)),
         };
         Ok(self.tree.get_or_init(|| tree))
     }
 
     fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
-        let (own, other) = (self.items.len() - 1, queries.items.len() - 1);
+        let (own, other) = (self.batch.items.len() - 1, queries.batch.items.len() - 1);
         if own != other {
             bail!("{op}: the points have {own} batch items, but the queries have {other}")
         }
-        check::dtype(op, "the queries", &queries.positions, self.positions.dtype())?;
-        check::device(op, "the queries", &queries.positions, self.positions.device())
+        check::dtype(op, "the queries", &queries.batch.positions, self.batch.positions.dtype())?;
+        check::device(op, "the queries", &queries.batch.positions, self.batch.positions.device())
     }
 
     fn checked_radii(&self, op: &str, radii: &Tensor) -> Result<Tensor> {
         if radii.dims() != [1] {
             check::shape(op, "the radii", radii, &[self.rows()])?;
         }
-        check::dtype(op, "the radii", radii, self.positions.dtype())?;
-        check::device(op, "the radii", radii, self.positions.device())?;
+        check::dtype(op, "the radii", radii, self.batch.positions.dtype())?;
+        check::device(op, "the radii", radii, self.batch.positions.device())?;
         packed(radii)
     }
 }

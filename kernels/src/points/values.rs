@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use candle_core::{DType, Result, Tensor, bail};
 
 use crate::rows::{cast, packed};
+pub use crate::types::points::rounding::{length, rounded};
 
 /// Requires `f32` or `f64`.
 pub fn real(op: &str, name: &str, tensor: &Tensor) -> Result<()> {
@@ -66,19 +67,6 @@ pub fn row_splits(op: &str, name: &str, tensor: &Tensor, total: usize) -> Result
         bail!("{op}: {name} must go from 0 to {total} and never decrease, but element {at:?} is {value}")
     }
     cast(tensor, DType::U32)
-}
-
-/// `value` rounded to the float type `dtype`.
-pub fn rounded(value: f64, dtype: DType) -> f64 {
-    if dtype == DType::F32 { f64::from(value as f32) } else { value }
-}
-
-/// Requires a length that, like its reciprocal, is positive and finite in `dtype`.
-pub fn length(op: &str, name: &str, value: f64, dtype: DType) -> Result<()> {
-    if [value, value.recip()].iter().any(|&value| !(value > 0.0 && rounded(value, dtype).is_finite())) {
-        bail!("{op}: {name} must be positive and finite in {}, not {value:?}", dtype.as_str())
-    }
-    Ok(())
 }
 
 fn integer_vector(op: &str, name: &str, tensor: &Tensor) -> Result<usize> {

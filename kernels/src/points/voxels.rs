@@ -3,43 +3,12 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::search::item_splits;
-use super::values::{self, rounded};
+use super::values;
 use crate::coordinates::{CoordinateSet, batch_indices};
 use crate::lists::RowLists;
 use crate::rows::{gather, packed};
+pub use crate::types::points::voxels::{Axis, Corners};
 use crate::{MAX_DIMENSION, check};
-
-/// One axis of a grid, with each number rounded to the type of the positions.
-#[derive(Clone, Copy, Debug)]
-pub struct Axis {
-    pub(crate) origin: f64,
-    pub(crate) per_unit: f64,
-    /// A point is left out unless it is from `low` to `high` and its cell is below `cells`.
-    pub(crate) low: f64,
-    pub(crate) high: f64,
-    pub(crate) cells: f64,
-}
-
-impl Axis {
-    /// Cells of `size` in both directions from 0.
-    pub fn endless(op: &str, size: f64, dtype: DType) -> Result<Self> {
-        values::length(op, "the voxel size", size, dtype)?;
-        // Rounding an `f64` result of `f32` operands gives what `f32` arithmetic gives.
-        let per_unit = rounded(rounded(size, dtype).recip(), dtype);
-        Ok(Self { origin: 0.0, per_unit, low: f64::NEG_INFINITY, high: f64::INFINITY, cells: f64::INFINITY })
-    }
-
-    /// Cells of `size` from `low` to `high`.
-    pub fn bounded(op: &str, size: f64, low: f64, high: f64, dtype: DType) -> Result<Self> {
-        let per_unit = Self::endless(op, size, dtype)?.per_unit;
-        let [low, high] = [low, high].map(|end| rounded(end, dtype));
-        let cells = rounded(rounded(high - low, dtype) * per_unit, dtype).ceil();
-        if !(low <= high && cells <= 2f64.powi(31)) {
-            bail!("{op}: the range {low}..={high} must ascend and hold at most 2^31 voxels of size {size}")
-        }
-        Ok(Self { origin: low, per_unit, low, high, cells })
-    }
-}
 
 /// The `i32 [points, 1 + axes]` batch item and cell of each point. A point that is left out has a negative item.
 pub fn cells(op: &str, positions: &Tensor, splits: &[usize], axes: &[Axis]) -> Result<Tensor> {
@@ -93,9 +62,6 @@ pub fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(Tensor,
     on_device!(cells.device(), points::voxels::centres(&packed(positions)?, &packed(cells)?, size))
 }
 
-/// The factors of Open3D's spatial hash.
-pub(crate) const HASH_FACTORS: [i32; 3] = [73_856_096, 193_649_663, 83_492_791];
-
 /// The bucket of each 3-D row of [`cells`], where item `b` has the buckets `splits[b]..splits[b + 1]`.
 pub fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
     check_cells(cells)?;
@@ -108,16 +74,6 @@ fn check_cells(cells: &Tensor) -> Result<usize> {
     check::shape("voxels", "the cells", cells, &[rows, 4])?;
     check::dtype("voxels", "the cells", cells, DType::I32)?;
     Ok(rows)
-}
-
-/// The eight grid points around each of some samples, as `[items, samples, 8]` tensors.
-pub struct Corners {
-    /// `i32`: the place in the item's own grid.
-    pub places: Tensor,
-    /// `u32`: the place in the grids of all items, one after the other.
-    pub rows: Tensor,
-    /// The trilinear weights, in the type of the coordinates.
-    pub weights: Tensor,
 }
 
 /// The corners of `[items, 3, samples]` coordinates in cubic grids of side `resolution`.

@@ -7,7 +7,7 @@ use super::scalar::Scalar;
 use super::search::Rows;
 use super::tree::{Block, Bounds, LANES, Point, Subtree, Tree};
 use crate::cpu::tasks::vectorized;
-use crate::points::search::Metric;
+use crate::types::points::search::Metric;
 
 /// Queries that reach more leaves than this together may have little in common, and search one by one.
 const SHARED_LEAVES: usize = 96;

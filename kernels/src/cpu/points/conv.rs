@@ -10,7 +10,7 @@ use super::scalar::Scalar;
 use crate::cpu::conv::{Left, Multiplier, Pair};
 use crate::cpu::memory::{Aligned, Elements, fill_elements, fill_rows, read, tensor};
 use crate::cpu::tasks::{self, vectorized};
-use crate::points::conv::{Edges, Products};
+use crate::types::points::conv::{Edges, Products};
 
 /// The elements of a tile's patches, if they were full.
 const TILE_ELEMENTS: usize = 1 << 17;

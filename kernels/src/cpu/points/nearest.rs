@@ -4,7 +4,7 @@ use super::scalar::Scalar;
 use super::search::Rows;
 use super::tree::{Block, Bounds, Subtree, Tree};
 use crate::cpu::tasks::vectorized;
-use crate::points::search::Metric;
+use crate::types::points::search::Metric;
 
 pub(super) struct Nearest<'a, R> {
     pub(super) tree: &'a Tree<R>,

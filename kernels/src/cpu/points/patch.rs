@@ -8,7 +8,7 @@ use super::lists::entries;
 use super::scalar::Scalar;
 use super::stencil::{BATCH, Stencil};
 use crate::cpu::memory::{Aligned, Elements, prefetch, prefetch_run, read, read_some, row};
-use crate::points::conv::{Edges, Slots};
+use crate::types::points::conv::{Edges, Slots};
 
 /// How many edges ahead a source's features are asked for.
 const READ_AHEAD: usize = 16;

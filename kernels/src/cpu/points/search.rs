@@ -15,7 +15,7 @@ use crate::cpu::memory::{Scattered, fill_elements, read, read_some, reserve};
 use crate::cpu::rows::vector;
 use crate::cpu::tasks;
 use crate::lists::RowLists;
-use crate::points::search::{Metric, Reach, Search};
+use crate::types::points::search::{Metric, Reach, Search};
 
 /// The leaves of queries that a task takes.
 const TASK_LEAVES: usize = 16;

@@ -3,7 +3,7 @@
 use std::f64::consts::FRAC_PI_4;
 
 use super::scalar::Scalar;
-use crate::points::conv::{CoordinateMapping, Geometry, Interpolation};
+use crate::types::points::conv::{CoordinateMapping, Geometry, Interpolation};
 
 /// The edges that are worked on together.
 pub(super) const BATCH: usize = 8;

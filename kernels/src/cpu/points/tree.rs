@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::scalar::Scalar;
 use crate::cpu::memory::{fill_elements, read};
-use crate::points::search::{Cloud, Metric};
+use crate::types::points::search::{Batch, Metric};
 
 /// The points of a block, one per bit of a mask.
 pub(super) const LANES: usize = 32;
@@ -63,13 +63,13 @@ pub(super) struct Point<R> {
 }
 
 impl<R: Scalar> Tree<R> {
-    pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
-        let positions = read::<R>(&cloud.positions)?;
+    pub(crate) fn new(batch: &Batch) -> Result<Self> {
+        let positions = read::<R>(&batch.positions)?;
         let positions = positions.as_chunks::<3>().0;
         let mut points = fill_elements(positions.len(), |range, out| {
             range.zip(out).for_each(|(at, out)| *out = Point { position: positions[at], index: at as u32 });
         })?;
-        let sizes = || cloud.items.windows(2).map(|item| (item[1] - item[0]) as usize);
+        let sizes = || batch.items.windows(2).map(|item| (item[1] - item[0]) as usize);
         let leaf_count = sizes().map(|size| size.div_ceil(LANES)).sum();
         let (mut nodes, mut leaves) =
             (fill_elements(2 * leaf_count, |_, _| ())?, fill_elements(leaf_count, |_, _| ())?);
@@ -85,7 +85,7 @@ impl<R: Scalar> Tree<R> {
             first_leaf += count as u32;
         }
         jobs.into_par_iter().for_each(|(points, nodes, leaves)| build(points, nodes, leaves));
-        Ok(Self { nodes, leaves, roots, positions: cloud.positions.clone() })
+        Ok(Self { nodes, leaves, roots, positions: batch.positions.clone() })
     }
 
     #[inline(always)]

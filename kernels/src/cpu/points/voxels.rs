@@ -8,8 +8,8 @@ use crate::MISSING;
 use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
 use crate::cpu::memory::{fill_elements, fill_rows, read, tensor};
 use crate::cpu::rows::vector;
-use crate::points::search::Metric;
-use crate::points::voxels::{Axis, Corners, HASH_FACTORS};
+use crate::types::points::search::Metric;
+use crate::types::points::voxels::{Axis, Corners, HASH_FACTORS};
 
 pub(crate) fn cells(positions: &Tensor, items: &[u32], axes: &[Axis]) -> Result<Tensor> {
     with_real!(positions.dtype(), R => cells_as::<R>(positions, items, axes))

@@ -8,8 +8,8 @@ use crate::conv::{ConvPlan, Weights};
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, typed};
 use crate::elementwise::{Operator, combine};
 use crate::norm::Epilogue;
-use crate::points::conv::{Edges, Products, Slots};
 use crate::rows::concat_rows;
+use crate::types::points::conv::{Edges, Products, Slots};
 
 const PATCHES: Module = module!("point_patches");
 

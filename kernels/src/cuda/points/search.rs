@@ -7,7 +7,7 @@ use super::voxels::sort_rows;
 use crate::cuda::launch::{Argument, Grid, Module, output, output_like, read_last, typed};
 use crate::cuda::sort::scan;
 use crate::lists::RowLists;
-use crate::points::search::{Cloud, Metric, Reach, Search};
+use crate::types::points::search::{Batch, Metric, Reach, Search};
 use crate::{MAX_ROWS, check, rows};
 
 const TREE: Module = module!("point_tree");
@@ -37,7 +37,7 @@ fn levels_below(points: usize) -> usize {
 }
 
 impl Tree {
-    pub(crate) fn new(Cloud { positions, items, .. }: &Cloud) -> Result<Self> {
+    pub(crate) fn new(Batch { positions, items, .. }: &Batch) -> Result<Self> {
         let (points, item_count, dtype, device) =
             (positions.dim(0)?, items.len() - 1, positions.dtype(), positions.device());
         let (mut roots, mut nodes, mut depth) = (vec![0], 0, 0);

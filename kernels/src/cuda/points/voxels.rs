@@ -6,8 +6,8 @@ use super::lists::LISTS;
 use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, output, output_like, typed};
 use crate::cuda::sort::argsort;
-use crate::points::voxels::{Axis, Corners, HASH_FACTORS};
 use crate::rows::gather;
+use crate::types::points::voxels::{Axis, Corners, HASH_FACTORS};
 
 const VOXELS: Module = module!("point_voxels");
 

@@ -1,0 +1,16 @@
+//! Numbers on the host that stand for numbers in the type of the positions.
+
+use candle_core::{DType, Result, bail};
+
+/// `value` rounded to the float type `dtype`.
+pub fn rounded(value: f64, dtype: DType) -> f64 {
+    if dtype == DType::F32 { f64::from(value as f32) } else { value }
+}
+
+/// Requires a length that, like its reciprocal, is positive and finite in `dtype`.
+pub fn length(op: &str, name: &str, value: f64, dtype: DType) -> Result<()> {
+    if [value, value.recip()].iter().any(|&value| !(value > 0.0 && rounded(value, dtype).is_finite())) {
+        bail!("{op}: {name} must be positive and finite in {}, not {value:?}", dtype.as_str())
+    }
+    Ok(())
+}
