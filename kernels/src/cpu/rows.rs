@@ -6,6 +6,12 @@ use super::float::Float;
 use super::memory::{fill_elements, fill_rows, read, read_span, row, tensor};
 
 pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
+    if x.stride() == [1] {
+        return with_number!(x.dtype(), T => {
+            let source = &*read::<T>(x)?;
+            tensor(fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range]))?, x.shape())
+        });
+    }
     let (&[rows, width], &[row_stride, 1]) = (x.dims(), x.stride()) else { return x.force_contiguous() };
     let start = x.layout().start_offset();
     let span = if x.elem_count() == 0 { 0..0 } else { start..start + (rows - 1) * row_stride + width };
@@ -28,6 +34,10 @@ pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
         (DType::F16, DType::F32) => convert(x, <half::f16 as Float>::widen),
         (DType::F32, DType::BF16) => convert(x, <half::bf16 as Float>::narrow),
         (DType::F32, DType::F16) => convert(x, <half::f16 as Float>::narrow),
+        (DType::U32, DType::I32) => convert(x, u32::cast_signed),
+        (DType::U32, DType::I64) => convert::<u32, _>(x, i64::from),
+        (DType::I32, DType::U32) => convert(x, i32::cast_unsigned),
+        (DType::I64, DType::U32) => convert(x, |value: i64| value as u32),
         _ => x.to_dtype(dtype),
     }
 }
