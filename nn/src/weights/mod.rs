@@ -33,9 +33,10 @@ use parking_lot::Mutex;
 pub struct Weights(BTreeMap<String, Tensor>);
 
 impl Weights {
-    /// Reads a safetensors file, or a `.pth` in the zip format that PyTorch has written since 1.6. Runs no code.
+    /// Reads a safetensors file, or a `.pth` in PyTorch's format from before or since 1.6. Runs no code.
     ///
-    /// The state dict may sit under a key, if it is the only one there. A `module.` before every name is dropped.
+    /// The state dict may sit under a key, if it is the only one there, and other objects are passed over. A `module.`
+    /// before every name is dropped.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         Self::read_file(path.as_ref(), None)
     }
@@ -48,13 +49,10 @@ impl Weights {
     fn read_file(path: &Path, key: Option<&str>) -> Result<Self> {
         let read = || {
             let bytes = std::fs::read(path)?;
-            let weights = match (&bytes[..], key) {
-                ([b'P', b'K', 3, 4, ..], _) => pth::read(&bytes, key)?,
-                ([0x80, 2, 0x8a, 10, ..], _) => {
-                    bail!("this is PyTorch's format from before 1.6; load it in a later PyTorch and save it again")
-                }
-                (_, None) => Self::from_safetensors(&bytes)?,
-                (_, Some(key)) => Self::from_safetensors(&bytes)?.under(key)?,
+            let weights = match key {
+                _ if pth::is_checkpoint(&bytes) => pth::read(&bytes, key)?,
+                None => Self::from_safetensors(&bytes)?,
+                Some(key) => Self::from_safetensors(&bytes)?.under(key)?,
             };
             let wrapped = !weights.0.is_empty() && weights.names().all(|name| name.starts_with("module."));
             if wrapped { weights.under("module") } else { Ok(weights) }
