@@ -22,7 +22,7 @@
 //! ```
 
 pub use candle_minkowski_coordinate_map::points::{
-    Distances, HashTableConfig, Metric, NeighborList, Neighbors, Points, SearchConfig, SpatialHashTable,
+    Distances, HashTableConfig, Metric, NeighborList, Neighbors, Points, SearchConfig, SpatialHashTable, VoxelOrder,
     VoxelizeConfig, Voxels, fixed_radius_search, knn_search, radius_search, voxelize,
 };
 pub use candle_minkowski_nn::points as nn;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor, bail};
 use candle_minkowski::nn::Activation;
 use candle_minkowski::points::nn::*;
 use candle_minkowski::points::*;
@@ -90,7 +90,14 @@ fn search(case: &mut Case, op: &str) -> Result<()> {
         _ => {
             let (table, tensors) = table(case, &points)?;
             tensors.iter().try_for_each(|(name, tensor)| compare(name, Some(tensor), case.input(name)))?;
-            table.fixed_radius_search(&points, &queries, case.number("radius"), &config)?
+            let (radius, [index, cell_splits, splits]) = (table.radius(), tensors.map(|(name, _)| case.input(name)));
+            let given = SpatialHashTable::from_tensors(&points, radius, index, cell_splits, splits)?;
+            let probed = given.fixed_radius_search(&points, &queries, radius, &config)?;
+            let walked = fixed_radius_search(&points, &queries, radius, &config)?;
+            if walked.list.to_rows()? != probed.list.to_rows()? {
+                bail!("the tree and the table find other neighbours")
+            }
+            probed
         }
     };
     found.distances.into_iter().for_each(|distances| case.put("neighbors_distance", distances));
@@ -204,7 +211,7 @@ fn layer_parts(case: &Case) -> Result<([usize; 5], Activation, VarBuilder<'stati
 
 fn continuous_layer(case: &mut Case, _: &str) -> Result<()> {
     let ([z, y, x, from, to], activation, vb) = layer_parts(case)?;
-    let mut config = ContinuousConvConfig::default()
+    let config = ContinuousConvConfig::default()
         .use_bias(case.flag("use_bias"))
         .activation(activation)
         .sampling(sampling(case)?)
@@ -212,8 +219,8 @@ fn continuous_layer(case: &mut Case, _: &str) -> Result<()> {
         .radius_search_metric(case.choice("radius_search_metric", &METRICS).unwrap())
         .radius_search_ignore_query_points(case.flag("radius_search_ignore_query_points"))
         .use_dense_layer_for_center(case.flag("use_dense_layer_for_center"));
-    config.window_function =
-        case.choice("window_function", &[("poly6", WindowFunction::Poly6), ("ramp", WindowFunction::Ramp)]);
+    let window = case.choice("window_function", &[("poly6", WindowFunction::Poly6), ("ramp", WindowFunction::Ramp)]);
+    let config = window.into_iter().fold(config, ContinuousConvConfig::window_function);
     let layer = ContinuousConv::new(from, to, [z, y, x], &config, vb)?;
     let (inputs, outputs) = (case.points("inp_positions")?, case.points("out_positions")?);
     let extents = case.optional("extents").map_or_else(|| case.number("extents").into(), Extents::from);
@@ -227,11 +234,11 @@ fn continuous_layer(case: &mut Case, _: &str) -> Result<()> {
 
 fn lattice_layer(case: &mut Case, op: &str) -> Result<()> {
     let ([side, _, _, from, to], activation, vb) = layer_parts(case)?;
-    let mut config = SparseConvConfig::default()
+    let config = SparseConvConfig::default()
         .use_bias(case.flag("use_bias"))
         .activation(activation)
         .normalize(case.flag("normalize"));
-    config.offset = offset(case)?;
+    let config = offset(case)?.into_iter().fold(config, SparseConvConfig::offset);
     let (inputs, outputs) = (&case.points("inp_positions")?, &case.points("out_positions")?);
     let (x, size) = (case.input("inp_features"), case.number("voxel_size"));
     let out = if op == "layer_SparseConv" {

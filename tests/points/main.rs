@@ -5,8 +5,10 @@ mod common;
 
 mod bad_input;
 mod conv;
+mod hash_table;
 mod layers;
 mod lists;
+mod overwriting;
 mod search;
 mod voxels;
 

@@ -24,15 +24,24 @@ fn items() -> impl Strategy<Value = Vec<Item>> {
     vec(prop_oneof![3 => item(0..400, 0..80), 1 => item(0..3, 0..3)], 1..4)
 }
 
-fn config() -> impl Strategy<Value = SearchConfig> {
-    (prop_oneof![Just(Metric::L1), Just(Metric::L2), Just(Metric::Linf)], any::<bool>()).prop_map(|(metric, ignore)| {
-        SearchConfig::default().metric(metric).ignore_query_point(ignore).distances(Distances::Plain)
-    })
+#[derive(Clone, Copy, Debug)]
+struct Rules {
+    metric: Metric,
+    ignore_query_point: bool,
+}
+
+const PLAIN: Rules = Rules { metric: Metric::L2, ignore_query_point: false };
+
+fn rules() -> impl Strategy<Value = Rules> {
+    (prop_oneof![Just(Metric::L1), Just(Metric::L2), Just(Metric::Linf)], any::<bool>())
+        .prop_map(|(metric, ignore_query_point)| Rules { metric, ignore_query_point })
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
     Fixed(f64),
+    /// A radius, in a hash table with this many buckets per point.
+    Hashed(f64, f64),
     /// Query `i` has this radius times `1 + i % 3`.
     PerQuery(f64),
     Nearest(usize),
@@ -40,7 +49,13 @@ enum Kind {
 
 fn kind() -> impl Strategy<Value = Kind> {
     let radius = || prop_oneof![Just(0.25), Just(0.5), 0.01..1.0, Just(1e7)];
-    prop_oneof![radius().prop_map(Kind::Fixed), radius().prop_map(Kind::PerQuery), (1..70usize).prop_map(Kind::Nearest)]
+    let hashed = (radius(), prop_oneof![0.001..0.5, 0.5..4.0]).prop_map(|(radius, size)| Kind::Hashed(radius, size));
+    prop_oneof![
+        radius().prop_map(Kind::Fixed),
+        hashed,
+        radius().prop_map(Kind::PerQuery),
+        (1..70usize).prop_map(Kind::Nearest)
+    ]
 }
 
 fn own_radius(radius: f64, query: usize) -> f64 {
@@ -48,11 +63,11 @@ fn own_radius(radius: f64, query: usize) -> f64 {
 }
 
 /// Every pair, in the arithmetic of `T`.
-fn brute_force<T: WithDType>(items: &[Item], kind: Kind, config: SearchConfig) -> Vec<Vec<(f64, u32)>> {
+fn brute_force<T: WithDType>(items: &[Item], kind: Kind, rules: Rules) -> Vec<Vec<(f64, u32)>> {
     let round = |value: f64| T::from_f64(value).to_f64();
     let distance = |a: [f64; 3], b: [f64; 3]| {
         let [x, y, z] = [0, 1, 2].map(|axis| T::from_f64((round(a[axis]) - round(b[axis])).abs()));
-        match config.metric {
+        match rules.metric {
             Metric::L1 => (x + y + z).to_f64(),
             Metric::L2 => (x * x + y * y + z * z).to_f64(),
             _ => x.to_f64().max(y.to_f64()).max(z.to_f64()),
@@ -64,7 +79,7 @@ fn brute_force<T: WithDType>(items: &[Item], kind: Kind, config: SearchConfig) -
         for &query in queries {
             let mut row: Vec<_> = points.iter().map(|&point| distance(point, query)).zip(first..).collect();
             match kind {
-                Kind::Fixed(radius) => row.retain(|found| found.0 <= threshold(radius)),
+                Kind::Fixed(radius) | Kind::Hashed(radius, _) => row.retain(|found| found.0 <= threshold(radius)),
                 Kind::PerQuery(radius) => row.retain(|found| found.0 < threshold(own_radius(radius, rows.len()))),
                 Kind::Nearest(k) => {
                     row.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -72,7 +87,7 @@ fn brute_force<T: WithDType>(items: &[Item], kind: Kind, config: SearchConfig) -
                 }
             }
             let on_query = |point: u32| points[(point - first) as usize].map(round) == query.map(round);
-            row.retain(|found| !(config.ignore_query_point && on_query(found.1)));
+            row.retain(|found| !(rules.ignore_query_point && on_query(found.1)));
             rows.push(row);
         }
         first += points.len() as u32;
@@ -80,12 +95,7 @@ fn brute_force<T: WithDType>(items: &[Item], kind: Kind, config: SearchConfig) -
     rows
 }
 
-fn agrees_with_brute_force<T: WithDType>(
-    items: &[Item],
-    kind: Kind,
-    config: SearchConfig,
-    device: &Device,
-) -> Result<()> {
+fn agrees_with_brute_force<T: WithDType>(items: &[Item], kind: Kind, rules: Rules, device: &Device) -> Result<()> {
     let batch = |part: fn(&Item) -> &Vec<[f64; 3]>| {
         let (mut rows, mut splits) = (Vec::new(), vec![0]);
         for item in items {
@@ -95,7 +105,15 @@ fn agrees_with_brute_force<T: WithDType>(
         Points::batched(&awkward_view(&positions(&rows, T::DTYPE, device)?)?, &splits)
     };
     let (points, queries) = (batch(|item| &item.0)?, batch(|item| &item.1)?);
+    let config = SearchConfig::default()
+        .metric(rules.metric)
+        .ignore_query_point(rules.ignore_query_point)
+        .distances(Distances::Plain);
     let found = match kind {
+        Kind::Hashed(radius, size) => {
+            SpatialHashTable::new(&points, radius, &HashTableConfig::default().size_factor(size))?
+                .fixed_radius_search(&points, &queries, radius, &config)?
+        }
         Kind::Fixed(radius) => fixed_radius_search(&points, &queries, radius, &config)?,
         Kind::PerQuery(radius) => {
             let radii =
@@ -104,7 +122,7 @@ fn agrees_with_brute_force<T: WithDType>(
         }
         Kind::Nearest(k) => knn_search(&points, &queries, k, &config)?,
     };
-    let want = brute_force::<T>(items, kind, config);
+    let want = brute_force::<T>(items, kind, rules);
     let indices: Vec<Vec<_>> = want.iter().map(|row| row.iter().map(|found| found.1).collect()).collect();
     assert_eq!(found.list.to_rows()?, indices);
     assert_eq!(values(&found.distances.unwrap())?, want.iter().flatten().map(|found| found.0).collect::<Vec<_>>());
@@ -112,12 +130,12 @@ fn agrees_with_brute_force<T: WithDType>(
 }
 
 proptest! {
-    #![proptest_config(cases(192))]
+    #![proptest_config(cases(256))]
 
     #[test]
-    fn searches_give_the_bits_of_brute_force(items in items(), kind in kind(), config in config(), wide: bool) {
+    fn searches_give_the_bits_of_brute_force(items in items(), kind in kind(), rules in rules(), wide: bool) {
         let check = if wide { agrees_with_brute_force::<f64> } else { agrees_with_brute_force::<f32> };
-        on_each_device(|device| check(&items, kind, config, device)).unwrap();
+        on_each_device(|device| check(&items, kind, rules, device)).unwrap();
     }
 }
 
@@ -127,8 +145,7 @@ fn a_few_scattered_queries_find_their_neighbours_in_a_dense_cloud() -> Result<()
         Ok::<_, candle_core::Error>(values(&random(&[len, 3], seed, DType::F64, &Device::Cpu)?)?.as_chunks().0.to_vec())
     };
     let items = [(rows(5000, 1)?, rows(40, 2)?)];
-    let config = SearchConfig::default().distances(Distances::Plain);
-    on_each_device(|device| agrees_with_brute_force::<f32>(&items, Kind::PerQuery(0.1), config, device))
+    on_each_device(|device| agrees_with_brute_force::<f32>(&items, Kind::PerQuery(0.1), PLAIN, device))
 }
 
 /// On the CPU, testing every pair would take these searches hours.
@@ -154,6 +171,22 @@ fn identical_points_and_an_outlier_cost_no_more_than_their_output() -> Result<()
     })
 }
 
+/// On the CPU, testing every pair would take these searches most of an hour.
+#[test]
+fn distances_that_all_round_to_one_value_cost_no_more_than_others() -> Result<()> {
+    on_each_device(|device| {
+        let len = if device.is_cpu() { 400_000 } else { 1000 };
+        let noise =
+            |seed, scale, shift| Points::new(&random(&[len, 3], seed, DType::F32, device)?.affine(scale, shift)?);
+        let (far_away, overflowing, vanishing) = ((1.0, 1e12), (1e30, 3e30), (1e-30, 0.0));
+        for (scale, shift) in [far_away, overflowing, vanishing] {
+            let found = knn_search(&noise(1, scale, 0.0)?, &noise(2, scale, shift)?, 3, &SearchConfig::default())?;
+            assert!(found.list.to_rows()?.iter().all(|row| row == &[0, 1, 2]), "at the scale {scale}");
+        }
+        Ok(())
+    })
+}
+
 #[test]
 fn a_result_past_the_limit_is_refused_before_it_fills_the_memory() -> Result<()> {
     let points = Points::new(&Tensor::zeros((100_000, 3), DType::F32, &Device::Cpu)?)?;
@@ -171,7 +204,12 @@ fn the_number_of_threads_changes_no_list() -> Result<()> {
         let points = random_points(20_000, 3, DType::F32, &Device::Cpu)?;
         let within = fixed_radius_search(&points, &points, 0.1, &SearchConfig::default())?.list;
         let nearest = knn_search(&points, &points, 5, &SearchConfig::default())?.list;
-        [&within, &nearest, nearest.inverse()?].map(NeighborList::to_rows).into_iter().collect::<Result<Vec<_>>>()
+        let table = SpatialHashTable::new(&points, 0.1, &HashTableConfig::default())?;
+        let probed = table.fixed_radius_search(&points, &points, 0.1, &SearchConfig::default())?.list;
+        [&within, &probed, &nearest, nearest.inverse()?]
+            .map(NeighborList::to_rows)
+            .into_iter()
+            .collect::<Result<Vec<_>>>()
     };
     assert!(on_threads(1, lists)? == on_threads(5, lists)?);
     Ok(())

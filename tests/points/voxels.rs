@@ -105,3 +105,38 @@ fn a_far_outlier_is_one_more_voxel() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_range_that_is_whole_up_to_rounding_has_no_voxel_on_its_upper_end() -> Result<()> {
+    on_each_device(|device| {
+        // In hundredths, so that each number is the nearest to its decimal.
+        let detectors = [(0, 16, 432), (-3968, 16, 496), (0, 5, 1408), (-7520, 10, 1504), (-5400, 30, 360)];
+        let others = (1..if device.is_cpu() { 2000 } else { 10 }).map(|at| (at * 37 % 9000 - 6000, 1 + at % 41, at));
+        for (low, size, voxels) in detectors.into_iter().chain(others) {
+            let [low, high, size] = [low, low + size * voxels, size].map(|value: i32| f64::from(value) / 100.0);
+            for dtype in [DType::F32, DType::F64] {
+                let positions = Tensor::new(&[[high], [high - size / 2.0], [low]], device)?.to_dtype(dtype)?;
+                let within = |high| voxelize(&positions, &[0, 3], &VoxelizeConfig::new(&[size], &[low..=high]));
+                let (whole, longer) = (within(high)?, within(high + size / 8.0)?);
+                assert_eq!(whole.points.num_edges(), 2, "{low}..={high} by {size} in {dtype:?}");
+                assert_eq!(values(&whole.coordinates)?.last(), Some(&f64::from(voxels - 1)));
+                assert_eq!(longer.points.num_edges(), 3, "{low}..={high} by {size} in {dtype:?}");
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn first_come_order_keeps_the_voxels_of_the_first_points() -> Result<()> {
+    on_each_device(|device| {
+        let heights = [9.5f32, 20.0, 0.5, 9.1, 4.5, 0.2, 9.9, /* the next item */ 4.5, 3.5, 0.5, 4.1];
+        let positions = Tensor::from_slice(&heights, (11, 1), device)?;
+        let config = VoxelizeConfig::new(&[1.0], &[0.0..=10.0]).max_voxels(2).max_points_per_voxel(2);
+        let voxels = voxelize(&positions, &[0, 7, 7, 11], &config.order(VoxelOrder::FirstCome))?;
+        assert_eq!(voxels.coordinates.to_vec2::<i32>()?, [[9], [0], [4], [3]]);
+        assert_eq!(voxels.points.to_rows()?, [vec![0, 3], vec![2, 5], vec![7, 10], vec![8]]);
+        assert_eq!(voxels.batch_splits, [0, 2, 2, 4]);
+        Ok(())
+    })
+}

@@ -9,8 +9,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::points::{
-    ConvOptions, Distances, FilterSampling, NeighborList, Neighborhood, Placement, Points, SearchConfig,
-    VoxelPoolingConfig, continuous_conv, fixed_radius_search, knn_search, sparse_conv, voxel_pooling,
+    ConvOptions, Distances, FilterSampling, HashTableConfig, NeighborList, Neighborhood, Placement, Points,
+    SearchConfig, SpatialHashTable, VoxelPoolingConfig, continuous_conv, fixed_radius_search, knn_search, sparse_conv,
+    voxel_pooling,
 };
 use serde_json::{Value, json};
 
@@ -63,6 +64,11 @@ pub fn run(args: Args) -> Result<()> {
     )?;
 
     bench.time("fixed_radius_search", json!({"radius": radius, "rows": rows, "edges": edges}), radius_search)?;
+    bench.time("hash_table_search", json!({"radius": radius, "rows": rows, "edges": edges}), || {
+        let points = Points::new(&positions)?;
+        let table = SpatialHashTable::new(&points, radius, &HashTableConfig::default())?;
+        table.fixed_radius_search(&points, &points, radius, &SearchConfig::default())
+    })?;
     bench.time("knn_search", json!({"k": NEAREST, "rows": rows, "edges": rows * NEAREST.min(rows)}), || {
         let points = Points::new(&positions)?;
         knn_search(&points, &points, NEAREST, &SearchConfig::default().distances(Distances::Plain))

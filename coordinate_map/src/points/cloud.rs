@@ -6,10 +6,11 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Result, Tensor};
 use candle_minkowski_kernels::points::search::Cloud;
 use candle_minkowski_kernels::points::values;
+use candle_minkowski_kernels::rows;
 
 /// Finite 3-D positions, `f32` or `f64`, in one or more batch items.
 ///
-/// The first search builds a k-d tree over them, which every later search and every clone shares.
+/// The positions are copied. The first search builds a k-d tree over them, which every later search and every clone shares.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};
@@ -23,6 +24,8 @@ use candle_minkowski_kernels::points::values;
 #[derive(Clone)]
 pub struct Points {
     pub(super) cloud: Arc<Cloud>,
+    /// What callers see of the positions: candle lets them write to any tensor.
+    shown: Tensor,
     row_splits: Arc<[usize]>,
 }
 
@@ -35,11 +38,18 @@ impl Points {
     /// Item `b` is the rows `row_splits[b]..row_splits[b + 1]`, and may be empty.
     pub fn batched(positions: &Tensor, row_splits: &[usize]) -> Result<Self> {
         values::constant("Points", "the positions", positions)?;
-        Ok(Self { cloud: Arc::new(Cloud::new("Points", positions, row_splits)?), row_splits: row_splits.into() })
+        let cloud = Arc::new(Cloud::new("Points", positions, row_splits)?);
+        Ok(Self { shown: rows::copy(cloud.positions())?, cloud, row_splits: row_splits.into() })
     }
 
-    /// The `[points, 3]` positions.
+    /// A copy of the `[points, 3]` positions. Writing to it moves no point.
     pub fn positions(&self) -> &Tensor {
+        &self.shown
+    }
+
+    /// The positions that the ops read.
+    #[doc(hidden)]
+    pub fn checked_positions(&self) -> &Tensor {
         self.cloud.positions()
     }
 
@@ -65,12 +75,12 @@ impl Points {
 
     /// The type of the positions.
     pub fn dtype(&self) -> DType {
-        self.positions().dtype()
+        self.checked_positions().dtype()
     }
 
     /// The device that holds the positions.
     pub fn device(&self) -> &Device {
-        self.positions().device()
+        self.checked_positions().device()
     }
 
     /// The same points, moved by `offset`.
@@ -79,7 +89,7 @@ impl Points {
             return Ok(self.clone());
         }
         let offset = Tensor::new(&offset, self.device())?.to_dtype(self.dtype())?;
-        Self::batched(&self.positions().broadcast_add(&offset)?, &self.row_splits)
+        Self::batched(&self.checked_positions().broadcast_add(&offset)?, &self.row_splits)
     }
 
     /// Whether both hold the same positions in the same items, type and device.
@@ -93,7 +103,7 @@ impl Points {
         if Arc::ptr_eq(&self.cloud, &other.cloud) || self.is_empty() {
             return Ok(true);
         }
-        Ok(self.positions().ne(other.positions())?.max_all()?.to_scalar::<u8>()? == 0)
+        Ok(self.checked_positions().ne(other.checked_positions())?.max_all()?.to_scalar::<u8>()? == 0)
     }
 }
 

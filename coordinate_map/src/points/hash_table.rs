@@ -1,20 +1,22 @@
 //! Open3D's spatial hash table.
 
-use candle_core::{Result, Tensor, bail};
-use candle_minkowski_kernels::check;
-use candle_minkowski_kernels::lists::RowLists;
-use candle_minkowski_kernels::points::{values, voxels};
+use std::fmt;
+use std::sync::Arc;
 
-use super::{NeighborList, Neighbors, Points, SearchConfig, fixed_radius_search};
+use candle_core::{Device, Result, Tensor, bail};
+use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::points::hash_table::HashTable;
+use candle_minkowski_kernels::points::{lists, values};
+use candle_minkowski_kernels::{check, rows};
+
+use super::search::probe;
+use super::{NeighborList, Neighbors, Points, SearchConfig};
 
 /// How many buckets a [`SpatialHashTable`] gives each batch item.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct HashTableConfig {
-    /// The buckets per point; 1/64 by default. An item has at least one.
-    pub size_factor: f64,
-    /// The most buckets of an item; 2^25 by default.
-    pub max_size: usize,
+    size_factor: f64,
+    max_size: usize,
 }
 
 impl Default for HashTableConfig {
@@ -24,12 +26,12 @@ impl Default for HashTableConfig {
 }
 
 impl HashTableConfig {
-    /// Sets the buckets per point.
+    /// Sets the buckets per point; 1/64 by default. An item has at least one.
     pub fn size_factor(self, size_factor: f64) -> Self {
         Self { size_factor, ..self }
     }
 
-    /// Sets the most buckets of an item.
+    /// Sets the most buckets of an item; 2^25 by default.
     pub fn max_size(self, max_size: usize) -> Self {
         Self { max_size, ..self }
     }
@@ -37,7 +39,7 @@ impl HashTableConfig {
 
 /// Points in buckets by the hash of their cell, two radii wide, laid out as Open3D does.
 ///
-/// The table is for code that reads that layout. No search needs one: they all use the k-d tree of their [`Points`].
+/// Its search finds exactly what [`fixed_radius_search`](super::fixed_radius_search) finds in the k-d tree.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};
@@ -45,11 +47,14 @@ impl HashTableConfig {
 /// let points = Points::new(&Tensor::new(&[[0.1f32, 0., 0.], [0.2, 0., 0.]], &Device::Cpu)?)?;
 /// let table = SpatialHashTable::new(&points, 0.5, &HashTableConfig::default().size_factor(1.0))?;
 /// assert_eq!(table.buckets().to_rows()?, [vec![0, 1], vec![]]);
+/// let found = table.fixed_radius_search(&points, &points, 0.5, &SearchConfig::default())?;
+/// assert_eq!(found.list.to_rows()?, [[0, 1], [0, 1]]);
 /// assert!(table.fixed_radius_search(&points, &points, 0.25, &SearchConfig::default()).is_err());
 /// # Ok::<(), candle_core::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct SpatialHashTable {
+    table: Arc<HashTable>,
     points: Points,
     radius: f64,
     buckets: NeighborList,
@@ -62,21 +67,58 @@ impl SpatialHashTable {
     pub fn new(points: &Points, radius: f64, config: &HashTableConfig) -> Result<Self> {
         const OP: &str = "build_spatial_hash_table";
         let HashTableConfig { size_factor, max_size } = *config;
-        values::length(OP, "the radius", radius, points.dtype())?;
         if !(size_factor > 0.0 && size_factor.is_finite() && max_size > 0) {
             bail!("{OP}: the size factor {size_factor} and the maximum size {max_size} must be positive and finite")
         }
-        let (mut bucket_splits, mut total) = (vec![0], 0usize);
-        for item in points.row_splits().windows(2) {
-            let size = ((size_factor * (item[1] - item[0]) as f64) as usize).clamp(1, max_size);
-            total = check::count(OP, "buckets", &[total.saturating_add(size)])?;
-            bucket_splits.push(total);
+        let size = |item: &[usize]| ((size_factor * (item[1] - item[0]) as f64) as usize).clamp(1, max_size);
+        Self::with_sizes(OP, points, radius, &points.row_splits().windows(2).map(size).collect::<Vec<_>>())
+    }
+
+    /// The table that Open3D's `hash_table_index`, `hash_table_cell_splits` and `hash_table_splits` describe.
+    ///
+    /// They are integer vectors on any device, and a bucket's points may be in any order. It is an error unless every
+    /// point is in its own bucket for `radius`, once, and in no other.
+    pub fn from_tensors(
+        points: &Points,
+        radius: f64,
+        index: &Tensor,
+        cell_splits: &Tensor,
+        splits: &Tensor,
+    ) -> Result<Self> {
+        const OP: &str = "SpatialHashTable";
+        let on_host = |tensor| rows::transfer(tensor, &Device::Cpu);
+        check::shape(OP, "hash_table_index", index, &[points.len()])?;
+        check::shape(OP, "hash_table_splits", splits, &[points.batch_size() + 1])?;
+        let index = values::indices(OP, "hash_table_index", &on_host(index)?, points.len())?;
+        let cell_splits = values::row_splits(OP, "hash_table_cell_splits", &on_host(cell_splits)?, points.len())?;
+        let given = RowLists::new(&cell_splits, &index, points.len())?;
+        let splits = values::row_splits(OP, "hash_table_splits", &on_host(splits)?, given.lists())?.to_vec1::<u32>()?;
+        let sizes: Vec<_> = splits.windows(2).map(|item| (item[1] - item[0]) as usize).collect();
+        let table = Self::with_sizes(OP, points, radius, &sizes)?;
+
+        let right = lists::invert(table.buckets.lists(), false)?.0.index().to_vec1::<u32>()?;
+        let mut seen = vec![false; points.len()];
+        for (point, bucket) in index.to_vec1::<u32>()?.into_iter().zip(given.owners()?.to_vec1::<u32>()?) {
+            if std::mem::replace(&mut seen[point as usize], true) {
+                bail!("{OP}: hash_table_index has point {point} twice")
+            }
+            if bucket != right[point as usize] {
+                bail!(
+                    "{OP}: point {point} is in bucket {bucket}, not {}, so the table was built for other points or \
+                     another radius than {radius}",
+                    right[point as usize]
+                )
+            }
         }
-        let axis = voxels::Axis::endless(OP, 2.0 * radius, points.dtype())?;
-        let cells = voxels::cells(OP, points.positions(), points.row_splits(), &[axis; 3])?;
-        let splits = Tensor::from_iter(bucket_splits.iter().map(|&split| split as u32), points.device())?;
-        let buckets = NeighborList::trusted(RowLists::group(&voxels::buckets(&cells, &splits)?, total)?);
-        Ok(Self { points: points.clone(), radius, buckets, bucket_splits })
+        Ok(table)
+    }
+
+    fn with_sizes(op: &str, points: &Points, radius: f64, sizes: &[usize]) -> Result<Self> {
+        let (table, buckets) = HashTable::new(op, &points.cloud, radius, sizes)?;
+        let mut bucket_splits = vec![0];
+        sizes.iter().enumerate().for_each(|(item, size)| bucket_splits.push(bucket_splits[item] + size));
+        let (table, buckets) = (Arc::new(table), NeighborList::trusted(buckets));
+        Ok(Self { table, points: points.clone(), radius, buckets, bucket_splits })
     }
 
     /// The points of each bucket, ascending: Open3D's `hash_table_index` and `hash_table_cell_splits`.
@@ -94,7 +136,9 @@ impl SpatialHashTable {
         self.radius
     }
 
-    /// [`fixed_radius_search`], or an error if the table was built for other points or another radius.
+    /// [`fixed_radius_search`](super::fixed_radius_search) by probing the buckets around each query.
+    ///
+    /// It is an error if the table was built for other points or another radius.
     pub fn fixed_radius_search(
         &self,
         points: &Points,
@@ -102,15 +146,19 @@ impl SpatialHashTable {
         radius: f64,
         config: &SearchConfig,
     ) -> Result<Neighbors> {
+        const OP: &str = "fixed_radius_search";
         if !self.points.same_as(points)? {
-            bail!(
-                "fixed_radius_search: the table was built for other points, {:?}, than these, {points:?}",
-                self.points
-            )
+            bail!("{OP}: the table was built for other points, {:?}, than these, {points:?}", self.points)
         }
         if values::rounded(radius, points.dtype()) != values::rounded(self.radius, points.dtype()) {
-            bail!("fixed_radius_search: the table was built for the radius {}, not {radius}", self.radius)
+            bail!("{OP}: the table was built for the radius {}, not {radius}", self.radius)
         }
-        fixed_radius_search(&self.points, queries, radius, config)
+        probe(OP, &self.table, &self.points, queries, radius, config)
+    }
+}
+
+impl fmt::Debug for SpatialHashTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SpatialHashTable({:?}, radius {}, {} buckets)", self.points, self.radius, self.buckets.num_rows())
     }
 }

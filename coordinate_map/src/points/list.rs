@@ -1,5 +1,6 @@
 //! Neighbour lists.
 
+use std::collections::TryReserveError;
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::Cached;
 
 /// For each of some rows, a list of point indices. Each entry is an *edge*.
 ///
-/// A list is checked once, when it is made, and keeps its inverse once that has been computed. A clone shares both.
+/// A list is copied and checked when it is made, and keeps its inverse once that is computed. A clone shares both.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};
@@ -50,12 +51,19 @@ impl NeighborList {
 
     /// The list with these rows.
     pub fn from_rows(rows: &[impl AsRef<[u32]>], num_points: usize, device: &Device) -> Result<Self> {
-        let (mut index, mut row_splits) = (Vec::<u32>::new(), vec![0]);
+        let edges = rows.iter().fold(0usize, |edges, row| edges.saturating_add(row.as_ref().len()));
+        let mut index = reserve::<u32>("NeighborList", check::count("NeighborList", "edges", &[edges])?)?;
+        let mut row_splits = reserve("NeighborList", rows.len().saturating_add(1))?;
+        row_splits.push(0);
         for row in rows {
             index.extend(row.as_ref());
             row_splits.push(index.len() as i64);
         }
-        Self::new(&Tensor::new(index, device)?, &Tensor::new(row_splits, device)?, num_points)
+        Self::new(
+            &Tensor::from_vec(index, edges, device)?,
+            &Tensor::from_vec(row_splits, rows.len() + 1, device)?,
+            num_points,
+        )
     }
 
     /// Wraps lists that a kernel made.
@@ -63,7 +71,7 @@ impl NeighborList {
         Self(Arc::new(State { lists, inverse: Cached::default(), origins: Cached::default() }))
     }
 
-    /// The point of each edge, as `u32`.
+    /// The point of each edge, as `u32`. This is the list's own memory; [`to_tensors`](Self::to_tensors) copies it.
     pub fn index(&self) -> &Tensor {
         self.0.lists.index()
     }
@@ -93,20 +101,37 @@ impl NeighborList {
         self.0.lists.device()
     }
 
-    /// The index as `index_dtype` (`i32`, `u32` or `i64`) and the row splits as `i64`, as Open3D has them.
+    /// Copies of the index as `index_dtype` (`i32`, `u32` or `i64`) and the row splits as `i64`, as Open3D has them.
     pub fn to_tensors(&self, index_dtype: DType) -> Result<(Tensor, Tensor)> {
         match index_dtype {
             DType::I32 if self.num_points() <= 1 << 31 => {}
             DType::U32 | DType::I64 => {}
             other => bail!("NeighborList: {} cannot index {} points", other.as_str(), self.num_points()),
         }
-        Ok((rows::cast(self.index(), index_dtype)?, rows::cast(self.row_splits(), DType::I64)?))
+        Ok((values::copy_as(self.index(), index_dtype)?, rows::cast(self.row_splits(), DType::I64)?))
     }
 
     /// The rows, on the host.
     pub fn to_rows(&self) -> Result<Vec<Vec<u32>>> {
-        let (index, splits) = (self.index().to_vec1::<u32>()?, self.row_splits().to_vec1::<u32>()?);
-        Ok(splits.windows(2).map(|row| index[row[0] as usize..row[1] as usize].to_vec()).collect())
+        const OP: &str = "to_rows";
+        // Anyone can write to the splits that `row_splits` shows.
+        let splits = values::row_splits(OP, "the row splits", self.row_splits(), self.num_edges())?;
+        let mut rows = reserve(OP, self.num_rows())?;
+        let mut copy_rows = |splits: &[u32], index: &[u32]| {
+            splits.windows(2).try_for_each(|ends| {
+                let (entries, mut row) = (&index[ends[0] as usize..ends[1] as usize], Vec::new());
+                row.try_reserve_exact(entries.len())?;
+                row.extend_from_slice(entries);
+                rows.push(row);
+                Ok::<_, TryReserveError>(())
+            })
+        };
+        if lists::on_host(&splits, |splits| lists::on_host(self.index(), |index| copy_rows(splits, index)))??.is_err() {
+            // The message needs memory too.
+            drop(rows);
+            bail!("{OP}: out of memory for {} edges", self.num_edges())
+        }
+        Ok(rows)
     }
 
     /// For each point, the rows that name it, ascending. Repeated edges stay repeated, in their order.
@@ -136,8 +161,11 @@ impl NeighborList {
             let (edges, len) = (self.num_edges(), attributes.len());
             bail!("invert_neighbors_list: there are {edges} edges with {width} attributes each, but {len} values")
         }
-        let origins = self.origins()?.to_vec1::<u32>()?;
-        Ok(origins.iter().flat_map(|&edge| &attributes[edge as usize * width..][..width]).cloned().collect())
+        let mut inverted = reserve("invert_neighbors_list", attributes.len())?;
+        lists::on_host(self.origins()?, |origins| {
+            origins.iter().for_each(|&edge| inverted.extend_from_slice(&attributes[edge as usize * width..][..width]));
+        })?;
+        Ok(inverted)
     }
 
     #[doc(hidden)]
@@ -153,6 +181,15 @@ impl NeighborList {
             self.0.inverse.get(|| Ok(Self::trusted(inverse)))?;
             origins.ok_or_else(|| candle_core::Error::msg("invert_neighbors_list: the kernel gave no origins"))
         })
+    }
+}
+
+/// An empty vector with room for `len` elements.
+fn reserve<T>(op: &str, len: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::new();
+    match elements.try_reserve_exact(len) {
+        Ok(()) => Ok(elements),
+        Err(_) => bail!("{op}: out of memory for {} MiB in one piece", len.saturating_mul(size_of::<T>()) >> 20),
     }
 }
 

@@ -11,4 +11,4 @@ pub use cloud::Points;
 pub use hash_table::{HashTableConfig, SpatialHashTable};
 pub use list::NeighborList;
 pub use search::{Distances, Neighbors, SearchConfig, fixed_radius_search, knn_search, radius_search};
-pub use voxelize::{VoxelizeConfig, Voxels, voxelize};
+pub use voxelize::{VoxelOrder, VoxelizeConfig, Voxels, voxelize};

@@ -1,6 +1,8 @@
 //! The three neighbour searches.
 
 use candle_core::{Result, Tensor, bail};
+use candle_minkowski_kernels::lists::RowLists;
+use candle_minkowski_kernels::points::hash_table::HashTable;
 use candle_minkowski_kernels::points::search::{Reach, Search};
 use candle_minkowski_kernels::points::values;
 use candle_minkowski_kernels::{check, rows};
@@ -9,14 +11,10 @@ use super::{Metric, NeighborList, Points};
 
 /// The options of a search. By default: [`Metric::L2`], every point counts, and no distances.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct SearchConfig {
-    /// The measure of distance.
-    pub metric: Metric,
-    /// Leaves out every point whose position equals the query's.
-    pub ignore_query_point: bool,
-    /// Which distances to return.
-    pub distances: Distances,
+    metric: Metric,
+    ignore_query_point: bool,
+    distances: Distances,
 }
 
 /// Which distances a search returns.
@@ -72,8 +70,7 @@ pub struct Neighbors {
 pub fn fixed_radius_search(points: &Points, queries: &Points, radius: f64, config: &SearchConfig) -> Result<Neighbors> {
     const OP: &str = "fixed_radius_search";
     values::length(OP, "the radius", radius, points.dtype())?;
-    let radii = rows::cast(&Tensor::new(&[radius], points.device())?, points.dtype())?;
-    search(OP, points, queries, Reach::Ball { radii: &radii, inclusive: true }, config)
+    search(OP, points, queries, Reach::Ball { radii: &one_radius(radius, points)?, inclusive: true }, config)
 }
 
 /// For each query, the points of its batch item within its own radius, **exclusive**, by ascending index.
@@ -112,7 +109,36 @@ fn search(op: &str, points: &Points, queries: &Points, reach: Reach, config: &Se
         _ => None,
     };
     let lists = points.cloud.search(op, &queries.cloud, Search { reach, metric, ignore_query_point })?;
-    let distances =
-        (distances != Distances::None).then(|| points.cloud.distances(&queries.cloud, &lists, metric, units));
-    Ok(Neighbors { distances: distances.transpose()?, list: NeighborList::trusted(lists) })
+    neighbors(points, queries, lists, units, config)
+}
+
+/// [`fixed_radius_search`] in the `table` that was built for these points and this radius.
+pub(super) fn probe(
+    op: &str,
+    table: &HashTable,
+    points: &Points,
+    queries: &Points,
+    radius: f64,
+    config: &SearchConfig,
+) -> Result<Neighbors> {
+    let units = (config.distances == Distances::Normalized).then(|| one_radius(radius, points)).transpose()?;
+    let lists = table.search(op, &queries.cloud, config.metric, config.ignore_query_point)?;
+    neighbors(points, queries, lists, units.as_ref(), config)
+}
+
+fn one_radius(radius: f64, points: &Points) -> Result<Tensor> {
+    rows::cast(&Tensor::new(&[radius], points.device())?, points.dtype())
+}
+
+/// `lists` with the distances that `config` asks for, which the radii in `units` normalize.
+fn neighbors(
+    points: &Points,
+    queries: &Points,
+    lists: RowLists,
+    units: Option<&Tensor>,
+    config: &SearchConfig,
+) -> Result<Neighbors> {
+    let measure = || points.cloud.distances(&queries.cloud, &lists, config.metric, units);
+    let distances = (config.distances != Distances::None).then(measure).transpose()?;
+    Ok(Neighbors { distances, list: NeighborList::trusted(lists) })
 }

@@ -3,11 +3,23 @@
 use std::ops::RangeInclusive;
 
 use candle_core::{Result, Tensor, bail};
-use candle_minkowski_kernels::points::voxels::{self, Axis};
+use candle_minkowski_kernels::points::voxels::{self, Axis, Sorting};
 use candle_minkowski_kernels::points::{lists, values};
 use candle_minkowski_kernels::rows;
 
 use super::NeighborList;
+
+/// The order of a batch item's voxels, which also decides which of them [`VoxelizeConfig::max_voxels`] keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VoxelOrder {
+    /// Open3D's: along the grid, with the **first** axis varying fastest. A limit cuts off the end of the last axis.
+    #[default]
+    Grid,
+    /// That of spconv's `PointToVoxel` on the CPU: by each voxel's first point. With shuffled points, a limit thins
+    /// the whole scene.
+    FirstCome,
+}
 
 /// The grid of [`voxelize`], and how much of it to keep.
 #[derive(Clone, Debug)]
@@ -16,6 +28,7 @@ pub struct VoxelizeConfig {
     range: Vec<RangeInclusive<f64>>,
     max_points_per_voxel: usize,
     max_voxels: usize,
+    order: VoxelOrder,
 }
 
 impl VoxelizeConfig {
@@ -26,6 +39,7 @@ impl VoxelizeConfig {
             range: range.into(),
             max_points_per_voxel: usize::MAX,
             max_voxels: usize::MAX,
+            order: VoxelOrder::default(),
         }
     }
 
@@ -34,13 +48,18 @@ impl VoxelizeConfig {
         Self { max_points_per_voxel, ..self }
     }
 
-    /// Keeps only this many voxels of each batch item: the first in grid order.
+    /// Keeps only this many voxels of each batch item: the first in their [`order`](Self::order).
     pub fn max_voxels(self, max_voxels: usize) -> Self {
         Self { max_voxels, ..self }
     }
+
+    /// Sets the order of the voxels; Open3D's by default.
+    pub fn order(self, order: VoxelOrder) -> Self {
+        Self { order, ..self }
+    }
 }
 
-/// The occupied voxels, item by item, in grid order with the **first** axis varying fastest.
+/// The occupied voxels, item by item, in their [`VoxelOrder`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Voxels {
@@ -54,7 +73,8 @@ pub struct Voxels {
 
 /// Sorts `[points, axes]` positions, cut into batch items by `row_splits`, into voxels.
 ///
-/// A point is dropped if it is outside the range, or on an upper end that is a whole number of voxels from the lower.
+/// A point is dropped if it is outside the range, or on an upper end that is a whole number of voxels from the lower,
+/// up to rounding: `0.0..=69.12` has 432 voxels of 0.16, in either float type.
 ///
 /// ```
 /// # use candle_core::{Device, Tensor};
@@ -67,7 +87,7 @@ pub struct Voxels {
 /// ```
 pub fn voxelize(positions: &Tensor, row_splits: &[usize], config: &VoxelizeConfig) -> Result<Voxels> {
     const OP: &str = "voxelize";
-    let VoxelizeConfig { voxel_size, range, max_points_per_voxel, max_voxels } = config;
+    let VoxelizeConfig { voxel_size, range, max_points_per_voxel, max_voxels, order } = config;
     if voxel_size.len() != range.len() {
         bail!("{OP}: there are {} voxel sizes, but {} ranges", voxel_size.len(), range.len())
     }
@@ -77,7 +97,11 @@ pub fn voxelize(positions: &Tensor, row_splits: &[usize], config: &VoxelizeConfi
     };
     let axes = voxel_size.iter().zip(range).map(axis).collect::<Result<Vec<_>>>()?;
     let cells = voxels::cells(OP, positions, row_splits, &axes)?;
-    let occupied = voxels::occupied(OP, &cells, row_splits.len() - 1, true)?;
+    let sorting = match order {
+        VoxelOrder::Grid => Sorting::FromLastAxis,
+        VoxelOrder::FirstCome => Sorting::ByFirstPoint,
+    };
+    let occupied = voxels::occupied(OP, &cells, row_splits.len() - 1, sorting)?;
 
     let every_item = rows::sequence(occupied.items.lists(), 1, positions.device())?;
     let kept = lists::prefixes(&occupied.items, &every_item, *max_voxels)?;

@@ -1,4 +1,4 @@
-// Kernels on integers: cutting lists, exact sums, sort keys and hash buckets.
+// Kernels on integers: cutting lists, exact sums and sort keys.
 #include "points.cuh"
 
 KERNEL(prefix_runs)(const u32 *splits, u64 lists, u64 entries, const u32 *chosen, u64 count, u64 limit, u32 *starts,
@@ -64,13 +64,4 @@ KERNEL(column_keys)(const i32 *matrix, u64 rows, u64 width, u64 column, const u3
 
 KERNEL(look_up)(const u32 *table, u64 size, const u32 *index, u64 len, u32 *out) {
   if (u64 at = thread_index(); at < len) out[at] = index[at] < size ? table[index[at]] : MISSING;
-}
-
-KERNEL(hash_buckets)(const i32 *cells, u64 rows, const u32 *splits, u64 items, Numbers<i64> factors, u32 *out) {
-  u64 row = thread_index();
-  if (row >= rows) return;
-  u32 item = cells[row * 4], hash = 0;
-  for (int axis = 0; axis < 3; axis++) hash ^= (u32)cells[row * 4 + 1 + axis] * (u32)factors.at[axis];
-  bool has_buckets = item < items && splits[item] < splits[item + 1];
-  out[row] = has_buckets ? splits[item] + (u64)(i64)(i32)hash % (splits[item + 1] - splits[item]) : MISSING;
 }

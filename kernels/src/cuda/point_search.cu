@@ -1,5 +1,6 @@
 // types: f32 f64
-// Searches in the trees of point_tree.cu. A thread takes a query, in the order of the queries' own tree.
+// Searches in the trees of point_tree.cu and in hash tables. A thread takes a query, in an order that keeps near
+// queries together.
 #include "points.cuh"
 
 // Matches the shared arguments of `Tree::search` in points/search.rs.
@@ -100,22 +101,103 @@ struct Heap {
   }
 };
 
-// Without `splits`, counts each row and adds it to `total`. With them, writes the rows.
-KERNEL(search_ball)(SEARCH_PARAMETERS, const T *radii, u64 radius_count, u64 inclusive, u32 *counts, u64 *total,
-                    const u32 *splits, u32 *index) {
+// Matches `count_then_list` in points/search.rs.
+#define ROW_PARAMETERS u32 *counts, u64 *total, const u32 *splits, u32 *index
+
+// A row of a radius search. Without `splits`, it is only counted and added to `total`.
+struct BallRow {
+  u64 query;
+  u32 *counts;
+  u64 *total;
+  Heap points;
+
+  __device__ BallRow(u64 query, ROW_PARAMETERS)
+      : query(query), counts(counts), total(total), points{splits ? index + splits[query] : nullptr, nullptr} {}
+
+  __device__ void add(u32 point) {
+    if (counts) points.len++;
+    else points.push({0, point});
+  }
+
+  __device__ void finish() {
+    if (!counts) return points.sort();
+    counts[query] = points.len;
+    atomicAdd(total, points.len);
+  }
+};
+
+KERNEL(search_ball)(SEARCH_PARAMETERS, const T *radii, u64 radius_count, u64 inclusive, ROW_PARAMETERS) {
   START_SEARCH(query, search);
   T limit = threshold(metric, radii[min(query, radius_count - 1)]);
   auto inside = [&](Rank rank) { return inclusive ? rank.distance <= limit : rank.distance < limit; };
-  Heap row{splits ? index + splits[query] : nullptr, nullptr};
+  BallRow row(query, counts, total, splits, index);
   search.walk([&](u32 node) { return inside(search.best_case(node)) && !(ignore_query_point && search.is_only_query(node)); },
               [&](Rank rank) {
-                if (!inside(rank) || (ignore_query_point && search.is_query(rank.index))) return;
-                if (splits) row.push({0, rank.index});
-                else row.len++;
+                if (inside(rank) && !(ignore_query_point && search.is_query(rank.index))) row.add(rank.index);
               });
-  if (splits) return row.sort();
-  counts[query] = row.len;
-  atomicAdd(total, row.len);
+  row.finish();
+}
+
+// One batch item's part of a `HashGrid` of types/points/hash.rs.
+struct HashGrid {
+  T per_unit;
+  u32 factors[3], first_bucket, buckets;
+
+  __device__ HashGrid(f64 per_unit, const Numbers<i64> &factors, const u32 *splits, u64 item)
+      : per_unit(per_unit), factors{(u32)factors.at[0], (u32)factors.at[1], (u32)factors.at[2]}, first_bucket(splits[item]),
+        buckets(splits[item + 1] - splits[item]) {}
+
+  __device__ i64 cell(T value) const { return min(max((f64)floor(times(value, per_unit)), -2147483648.0), 2147483647.0); }
+
+  __device__ u64 bucket(i64 x, i64 y, i64 z) const {
+    i32 hash = (u32)x * factors[0] ^ (u32)y * factors[1] ^ (u32)z * factors[2];
+    return first_bucket + (u64)(i64)hash % buckets;
+  }
+};
+
+KERNEL(hash_buckets)(const T *positions, u64 points, const u32 *items, u64 item_count, f64 per_unit, Numbers<i64> factors,
+                     const u32 *item_buckets, u32 *out) {
+  u64 point = thread_index();
+  if (point >= points) return;
+  HashGrid grid(per_unit, factors, item_buckets, row_of(items, item_count, point));
+  const T *at = positions + point * 3;
+  out[point] = grid.bucket(grid.cell(at[0]), grid.cell(at[1]), grid.cell(at[2]));
+}
+
+KERNEL(search_table)(const T *positions, const u32 *bucket_points, const u32 *order, f64 per_unit, Numbers<i64> factors,
+                     const u32 *item_buckets, const T *queries, u64 query_count, const u32 *query_items, u64 item_count,
+                     const u32 *query_order, u64 metric, u64 ignore_query_point, f64 radius, f64 reach, ROW_PARAMETERS) {
+  if (thread_index() >= query_count) return;
+  u64 query = query_order[thread_index()];
+  HashGrid grid(per_unit, factors, item_buckets, row_of(query_items, item_count, query));
+  T centre[3], limit = threshold(metric, (T)radius);
+  i64 low[3], high[3];
+  f64 cells = 1;
+  for (int axis = 0; axis < 3; axis++) {
+    centre[axis] = queries[query * 3 + axis];
+    low[axis] = grid.cell(centre[axis] - (T)reach), high[axis] = grid.cell(centre[axis] + (T)reach);
+    cells *= high[axis] - low[axis] + 1;
+  }
+
+  BallRow row(query, counts, total, splits, index);
+  auto probe = [&](u64 first_bucket, u64 buckets, auto is_due) {
+    for (u64 place = bucket_points[first_bucket], end = bucket_points[first_bucket + buckets]; place < end; place++) {
+      const T *at = positions + (u64)order[place] * 3;
+      if (distance_between(metric, at, centre) <= limit && !(ignore_query_point && same_position(at, centre)) && is_due(at))
+        row.add(order[place]);
+    }
+  };
+  if (cells >= grid.buckets) {
+    probe(grid.first_bucket, grid.buckets, [](const T *) { return true; });
+  } else {
+    // Cells can share a bucket, so a point counts only when its own cell is probed.
+    for (i64 x = low[0]; x <= high[0]; x++)
+      for (i64 y = low[1]; y <= high[1]; y++)
+        for (i64 z = low[2]; z <= high[2]; z++)
+          probe(grid.bucket(x, y, z), 1,
+                [&](const T *at) { return grid.cell(at[0]) == x && grid.cell(at[1]) == y && grid.cell(at[2]) == z; });
+  }
+  row.finish();
 }
 
 // Each query has `k` places in `index` and in `distances`. Its row ends up in the first `counts[query]`.

@@ -43,8 +43,7 @@ KERNEL(split_nodes)(const T *positions, u64 points, const u32 *items, u64 item_c
     if (place == start) boxes[node * 6 + axis] = low, boxes[node * 6 + 3 + axis] = high;
     if (high - low > width) widest = axis, width = high - low;
   }
-  // Identical points are in the order of their indices. For others, 0 is bound enough.
-  if (place == start) least_index[node] = width == 0 ? lists[start] : 0;
+  if (place == start) least_index[node] = MISSING;
   upper[lists[widest * points + place] - widest * points] = level < shape.depth && place >= shape.start(level + 1, 2 * part + 1);
 }
 
@@ -63,4 +62,18 @@ KERNEL(partition_nodes)(const u32 *lists, u64 points, const u32 *items, u64 item
     to = before[at + 1] != before[at] ? shape.start(level + 1, 2 * part + 1) + earlier : place - earlier;
   }
   out[list + to] = lists[at];
+}
+
+// Each leaf hands its least index up, until it meets a lesser one, whose own leaf takes that further.
+KERNEL(least_indices)(u64 points, const u32 *items, u64 item_count, const u32 *roots, const u32 *order, u32 *least_index) {
+  u64 place = thread_index();
+  if (place >= points) return;
+  u64 item = row_of(items, item_count, place);
+  TreeShape shape(items, item);
+  u64 leaf = shape.part_of(shape.depth, place);
+  if (place != shape.start(shape.depth, leaf)) return;
+  u32 least = MISSING;
+  for (u64 end = shape.start(shape.depth, leaf + 1); place < end; place++) least = min(least, order[place]);
+  u64 node = (1ull << shape.depth) + leaf;
+  while (node > 0 && atomicMin(least_index + roots[item] + node, least) > least) node /= 2;
 }

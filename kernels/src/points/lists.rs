@@ -1,11 +1,11 @@
 //! What neighbour lists need beyond [`RowLists`] itself.
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::check;
 use crate::elementwise::{Operator, combine};
 use crate::lists::{RowLists, SumOptions};
-use crate::rows::{cast, packed};
+use crate::rows::{cast, packed, transfer};
 
 /// For each source row, the lists that name it, ascending, and if asked for the entry that each came from.
 pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<Tensor>)> {
@@ -16,6 +16,12 @@ pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<
 /// The splits of a few lists, such as a batch's items, on the host.
 pub fn host_splits(lists: &RowLists) -> Result<Vec<usize>> {
     Ok(lists.splits.to_vec1::<u32>()?.into_iter().map(|split| split as usize).collect())
+}
+
+/// Shows `look` the elements of a `u32` vector, which are copied only from a GPU. It must not use the thread pool.
+pub fn on_host<R>(vector: &Tensor, look: impl FnOnce(&[u32]) -> R) -> Result<R> {
+    let vector = transfer(vector, &Device::Cpu)?;
+    Ok(look(&crate::cpu::memory::read(&vector)?))
 }
 
 /// The length of each list, as `f64`.

@@ -1,6 +1,7 @@
 //! Ops on float positions: searches, voxels, and convolutions over neighbour lists.
 
 pub mod conv;
+pub mod hash_table;
 pub mod lists;
 pub mod search;
 pub mod values;

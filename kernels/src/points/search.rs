@@ -6,13 +6,13 @@
 
 use std::sync::OnceLock;
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Error, Result, Tensor, bail};
 
 use super::values;
 use crate::cpu::points::tree::Tree as CpuTree;
 use crate::lists::RowLists;
 use crate::rows::{copy, packed};
-use crate::types::points::search::Batch;
+use crate::types::points::search::{Batch, Found};
 pub use crate::types::points::search::{Metric, Reach, Search};
 use crate::{MAX_ROWS, check, cpu};
 
@@ -35,12 +35,13 @@ impl Cloud {
         let (rows, _) = check::matrix(op, "the positions", positions)?;
         check::shape(op, "the positions", positions, &[rows, 3])?;
         check::count(op, "coordinates", &[rows, 3])?;
-        values::finite(op, "the positions", positions)?;
+        let positions = copy(positions)?;
+        values::finite(op, "the positions", &positions)?;
         let items = item_splits(op, splits, rows)?;
-        Ok(Self { batch: Batch { positions: copy(positions)?, items }, tree: OnceLock::new() })
+        Ok(Self { batch: Batch { positions, items }, tree: OnceLock::new() })
     }
 
-    /// The positions, contiguous.
+    /// The positions, contiguous. The searches rely on their values, so hand out only copies.
     pub fn positions(&self) -> &Tensor {
         &self.batch.positions
     }
@@ -67,14 +68,18 @@ impl Cloud {
             }
         };
         let search = Search { reach, ..search };
-        let found = match (self.tree()?, queries.tree()?) {
-            (Tree::F32(tree), Tree::F32(groups)) => cpu::points::search::run(tree, groups, search),
-            (Tree::F64(tree), Tree::F64(groups)) => cpu::points::search::run(tree, groups, search),
+        self.lists_from(op, || match (self.tree()?, queries.tree()?) {
+            (Tree::F32(tree), Tree::F32(groups)) => cpu::points::search::in_tree(tree, groups, search),
+            (Tree::F64(tree), Tree::F64(groups)) => cpu::points::search::in_tree(tree, groups, search),
             #[cfg(feature = "cuda")]
             (Tree::Cuda(tree), Tree::Cuda(groups)) => tree.search(groups, search),
-            _ => bail!("{op}: the points and the queries differ in type"),
-        };
-        match found? {
+            _ => bail!("the points and the queries differ in type"),
+        })
+    }
+
+    /// Runs a device's search among these points, and names `op` if it fails.
+    pub(super) fn lists_from(&self, op: &str, search: impl FnOnce() -> Result<Found>) -> Result<RowLists> {
+        match search().map_err(|error| named(op, error))? {
             Some((splits, index)) => RowLists::new(&splits, &index, self.rows()),
             None => bail!("{op}: the search finds more than the limit of {MAX_ROWS} neighbours"),
         }
@@ -110,7 +115,7 @@ impl Cloud {
         Ok(self.tree.get_or_init(|| tree))
     }
 
-    fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
+    pub(super) fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
         let (own, other) = (self.batch.items.len() - 1, queries.batch.items.len() - 1);
         if own != other {
             bail!("{op}: the points have {own} batch items, but the queries have {other}")
@@ -126,6 +131,16 @@ impl Cloud {
         check::dtype(op, "the radii", radii, self.batch.positions.dtype())?;
         check::device(op, "the radii", radii, self.batch.positions.device())?;
         packed(radii)
+    }
+}
+
+/// `error` after the name of `op`. A backtrace stays unprinted, since that takes memory which may just have run out.
+fn named(op: &str, error: Error) -> Error {
+    match error {
+        Error::WithBacktrace { inner, backtrace } => {
+            Error::WithBacktrace { inner: named(op, *inner).into(), backtrace }
+        }
+        error => Error::Msg(format!("{op}: {error}")),
     }
 }
 

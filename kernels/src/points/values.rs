@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use crate::rows::{cast, packed};
+use crate::rows::{cast, copy, packed};
 pub use crate::types::points::rounding::{length, rounded};
 
 /// Requires `f32` or `f64`.
@@ -42,16 +42,16 @@ pub fn within(op: &str, name: &str, tensor: &Tensor, range: RangeInclusive<f64>,
     }
 }
 
-/// A vector of integers from 0 up to but without `end`, as `u32`.
+/// A `u32` copy of a vector of integers from 0 up to but without `end`.
 pub fn indices(op: &str, name: &str, tensor: &Tensor, end: usize) -> Result<Tensor> {
     integer_vector(op, name, tensor)?;
     match first_fault(tensor, 0.0..=end.min(crate::MAX_ROWS) as f64 - 1.0, false)? {
         Some((at, value)) => bail!("{op}: {name} must be in 0..{end}, but element {at:?} is {value}"),
-        None => cast(tensor, DType::U32),
+        None => copy_as(tensor, DType::U32),
     }
 }
 
-/// A vector of integers that rises from 0 to `total` and never falls, as `u32`.
+/// A `u32` copy of a vector of integers that rises from 0 to `total` and never falls.
 pub fn row_splits(op: &str, name: &str, tensor: &Tensor, total: usize) -> Result<Tensor> {
     let Some(last) = integer_vector(op, name, tensor)?.checked_sub(1) else {
         bail!("{op}: {name} must start with 0, but are empty")
@@ -66,7 +66,12 @@ pub fn row_splits(op: &str, name: &str, tensor: &Tensor, total: usize) -> Result
     if let Some((at, value)) = first_fault(tensor, 0.0..=total, true)? {
         bail!("{op}: {name} must go from 0 to {total} and never decrease, but element {at:?} is {value}")
     }
-    cast(tensor, DType::U32)
+    copy_as(tensor, DType::U32)
+}
+
+/// `tensor` as `dtype`, in memory of its own.
+pub fn copy_as(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() == dtype { copy(tensor) } else { cast(tensor, dtype) }
 }
 
 fn integer_vector(op: &str, name: &str, tensor: &Tensor) -> Result<usize> {

@@ -40,11 +40,27 @@ pub struct Occupied {
     pub items: RowLists,
 }
 
-/// Groups the result of [`cells`], sorted by item and then from the first axis to the last, or from the last.
-pub fn occupied(op: &str, cells: &Tensor, items: usize, last_axis_first: bool) -> Result<Occupied> {
+/// How the voxels of a batch item are sorted.
+#[derive(Clone, Copy)]
+pub enum Sorting {
+    /// By the first axis, then by the second, and so on.
+    FromFirstAxis,
+    /// By the last axis, then by the one before it, and so on.
+    FromLastAxis,
+    /// By the least index of their points.
+    ByFirstPoint,
+}
+
+/// Groups the result of [`cells`], item by item.
+pub fn occupied(op: &str, cells: &Tensor, items: usize, sorting: Sorting) -> Result<Occupied> {
     let width = check::matrix(op, "the cells", cells)?.1;
     let (set, merged) = CoordinateSet::from_derived(op, cells, &vec![1; width.saturating_sub(1)])?;
-    let columns: Vec<_> = (0..width).map(|at| if last_axis_first { (width - at) % width } else { at }).collect();
+    let columns: Vec<_> = match sorting {
+        Sorting::FromFirstAxis => (0..width).collect(),
+        Sorting::FromLastAxis => (0..width).map(|at| (width - at) % width).collect(),
+        // A set has this order, and the points come item by item.
+        Sorting::ByFirstPoint => Vec::new(),
+    };
     let order = on_device!(cells.device(), points::voxels::sort_rows(set.coordinates(), &columns))?;
     let ranks = RowLists::group(&order, set.rows())?;
     let voxel_of_point = on_device!(cells.device(), points::voxels::look_up(ranks.index(), &merged.inverse))?;
@@ -55,25 +71,13 @@ pub fn occupied(op: &str, cells: &Tensor, items: usize, last_axis_first: bool) -
 
 /// For each 3-D point and its row of [`cells`], the cell's centre and, as a column, minus the squared distance to it.
 pub fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(Tensor, Tensor)> {
-    let rows = check_cells(cells)?;
+    let (rows, _) = check::matrix("voxel centres", "the cells", cells)?;
+    check::shape("voxel centres", "the cells", cells, &[rows, 4])?;
+    check::dtype("voxel centres", "the cells", cells, DType::I32)?;
     check::shape("voxel centres", "the positions", positions, &[rows, 3])?;
     check::device("voxel centres", "the positions", positions, cells.device())?;
     values::real("voxel centres", "the positions", positions)?;
     on_device!(cells.device(), points::voxels::centres(&packed(positions)?, &packed(cells)?, size))
-}
-
-/// The bucket of each 3-D row of [`cells`], where item `b` has the buckets `splits[b]..splits[b + 1]`.
-pub fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
-    check_cells(cells)?;
-    check::index("spatial hash", splits, cells.device())?;
-    on_device!(cells.device(), points::voxels::buckets(&packed(cells)?, &packed(splits)?))
-}
-
-fn check_cells(cells: &Tensor) -> Result<usize> {
-    let (rows, _) = check::matrix("voxels", "the cells", cells)?;
-    check::shape("voxels", "the cells", cells, &[rows, 4])?;
-    check::dtype("voxels", "the cells", cells, DType::I32)?;
-    Ok(rows)
 }
 
 /// The corners of `[items, 3, samples]` coordinates in cubic grids of side `resolution`.

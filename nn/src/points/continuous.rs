@@ -19,24 +19,15 @@ const LAYER: &str = "ContinuousConv";
 
 /// The options of a [`ContinuousConv`], with Open3D's defaults.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ContinuousConvConfig {
-    /// Whether there is a `bias`; on by default.
-    pub use_bias: bool,
-    /// Applied last; none by default.
-    pub activation: Activation,
-    /// How the kernel is read; by default radial and linear, with `align_corners`.
-    pub sampling: FilterSampling,
-    /// Normalisation, which is on by default, and the limit on memory.
-    pub options: ConvOptions,
-    /// The shape of the neighbourhood; a ball by default.
-    pub radius_search_metric: Metric,
-    /// Leaves out the inputs that lie on the output.
-    pub radius_search_ignore_query_points: bool,
-    /// Weighs each neighbour by its distance.
-    pub window_function: Option<WindowFunction>,
-    /// Adds each input's own features through `dense.weight [out, in]`. It needs an output per input.
-    pub use_dense_layer_for_center: bool,
+    use_bias: bool,
+    activation: Activation,
+    sampling: FilterSampling,
+    options: ConvOptions,
+    radius_search_metric: Metric,
+    radius_search_ignore_query_points: bool,
+    window_function: Option<WindowFunction>,
+    use_dense_layer_for_center: bool,
 }
 
 impl Default for ContinuousConvConfig {
@@ -55,22 +46,22 @@ impl Default for ContinuousConvConfig {
 }
 
 impl ContinuousConvConfig {
-    /// Sets whether there is a bias.
+    /// Sets whether there is a `bias`; on by default.
     pub fn use_bias(self, use_bias: bool) -> Self {
         Self { use_bias, ..self }
     }
 
-    /// Sets the activation.
+    /// Sets the activation, which is applied last; none by default.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
-    /// Sets how the kernel is read.
+    /// Sets how the kernel is read; by default radial and linear, with `align_corners`.
     pub fn sampling(self, sampling: FilterSampling) -> Self {
         Self { sampling, ..self }
     }
 
-    /// Sets whether to divide by the total importance of each output's neighbours.
+    /// Sets whether to divide by the total importance of each output's neighbours; on by default.
     pub fn normalize(self, normalize: bool) -> Self {
         Self { options: self.options.normalize(normalize), ..self }
     }
@@ -80,7 +71,7 @@ impl ContinuousConvConfig {
         Self { options: self.options.max_temp_memory(bytes), ..self }
     }
 
-    /// Sets the shape of the neighbourhood.
+    /// Sets the shape of the neighbourhood; a ball by default.
     pub fn radius_search_metric(self, radius_search_metric: Metric) -> Self {
         Self { radius_search_metric, ..self }
     }
@@ -95,7 +86,7 @@ impl ContinuousConvConfig {
         Self { window_function: Some(window), ..self }
     }
 
-    /// Sets whether to add each input's own features through a linear layer.
+    /// Sets whether to add each input's own features through `dense.weight [out, in]`. It needs an output per input.
     pub fn use_dense_layer_for_center(self, use_dense_layer_for_center: bool) -> Self {
         Self { use_dense_layer_for_center, ..self }
     }

@@ -17,16 +17,11 @@ const REACH: f64 = 0.51;
 
 /// The options of a [`SparseConv`] or a [`SparseConvTranspose`], with Open3D's defaults.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct SparseConvConfig {
-    /// Whether there is a `bias`; on by default.
-    pub use_bias: bool,
-    /// Applied last; none by default.
-    pub activation: Activation,
-    /// Normalisation, which is off by default, and the limit on memory.
-    pub options: ConvOptions,
-    /// Shifts the kernel by this many voxels, in x, y, z order. By default 0 for an odd size and -0.5 for an even one.
-    pub offset: Option<[f64; 3]>,
+    use_bias: bool,
+    activation: Activation,
+    options: ConvOptions,
+    offset: Option<[f64; 3]>,
 }
 
 impl Default for SparseConvConfig {
@@ -36,17 +31,17 @@ impl Default for SparseConvConfig {
 }
 
 impl SparseConvConfig {
-    /// Sets whether there is a bias.
+    /// Sets whether there is a `bias`; on by default.
     pub fn use_bias(self, use_bias: bool) -> Self {
         Self { use_bias, ..self }
     }
 
-    /// Sets the activation.
+    /// Sets the activation, which is applied last; none by default.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
-    /// Sets whether to divide by the number of neighbours.
+    /// Sets whether to divide by the number of neighbours; off by default.
     pub fn normalize(self, normalize: bool) -> Self {
         Self { options: self.options.normalize(normalize), ..self }
     }
@@ -56,7 +51,7 @@ impl SparseConvConfig {
         Self { options: self.options.max_temp_memory(bytes), ..self }
     }
 
-    /// Sets the shift of the kernel.
+    /// Shifts the kernel by this many voxels, in x, y, z order. By default 0 for an odd size and -0.5 for an even one.
     pub fn offset(self, offset: [f64; 3]) -> Self {
         Self { offset: Some(offset), ..self }
     }

@@ -7,6 +7,7 @@ use candle_minkowski_kernels::points::values;
 use candle_minkowski_kernels::{check, rows};
 
 use super::conv::Convolution;
+use super::snapshot::Snapshot;
 use super::{ConvOptions, CoordinateMapping, Interpolation, Neighborhood};
 
 /// The full width of a filter: a diameter, not a radius.
@@ -33,35 +34,31 @@ impl From<&Tensor> for Extents {
 
 /// How a position within the extents picks the slots of a filter.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct FilterSampling {
-    /// From the ball to the cube; radial by default.
-    pub coordinate_mapping: CoordinateMapping,
-    /// Between slots; linear by default.
-    pub interpolation: Interpolation,
-    /// Puts the centres of the outer slots on the faces of the cube, rather than their outer edges. Off by default.
-    pub align_corners: bool,
-    /// Shifts every position by this many slots, in x, y, z order. It has no effect with `align_corners`.
-    pub offset: [f64; 3],
+    coordinate_mapping: CoordinateMapping,
+    interpolation: Interpolation,
+    align_corners: bool,
+    offset: [f64; 3],
 }
 
 impl FilterSampling {
-    /// Sets the mapping from the ball to the cube.
+    /// Sets the mapping from the ball to the cube; radial by default.
     pub fn coordinate_mapping(self, coordinate_mapping: CoordinateMapping) -> Self {
         Self { coordinate_mapping, ..self }
     }
 
-    /// Sets the interpolation between slots.
+    /// Sets the interpolation between slots; linear by default.
     pub fn interpolation(self, interpolation: Interpolation) -> Self {
         Self { interpolation, ..self }
     }
 
-    /// Sets whether the centres of the outer slots lie on the faces of the cube.
+    /// Sets whether the centres of the outer slots lie on the faces of the cube, rather than their outer edges. Off by
+    /// default.
     pub fn align_corners(self, align_corners: bool) -> Self {
         Self { align_corners, ..self }
     }
 
-    /// Sets the shift in slots.
+    /// Shifts every position by this many slots, in x, y, z order. It has no effect with `align_corners`.
     pub fn offset(self, offset: [f64; 3]) -> Self {
         Self { offset, ..self }
     }
@@ -72,19 +69,24 @@ impl FilterSampling {
 pub struct Placement {
     inputs: Points,
     outputs: Points,
-    extents: Extents,
+    extents: KeptExtents,
     sampling: FilterSampling,
 }
 
+#[derive(Clone, Debug)]
+enum KeptExtents {
+    Uniform(f64),
+    Tensor(Snapshot),
+}
+
 impl Placement {
-    /// A filter of the width `extents`, sampled in the default way.
+    /// A filter of the width `extents`, which are copied, sampled in the default way.
     pub fn new(inputs: &Points, outputs: &Points, extents: impl Into<Extents>) -> Self {
-        Self {
-            inputs: inputs.clone(),
-            outputs: outputs.clone(),
-            extents: extents.into(),
-            sampling: FilterSampling::default(),
-        }
+        let extents = match extents.into() {
+            Extents::Uniform(extent) => KeptExtents::Uniform(extent),
+            Extents::Tensor(extents) => KeptExtents::Tensor(Snapshot::of(&extents)),
+        };
+        Self { inputs: inputs.clone(), outputs: outputs.clone(), extents, sampling: FilterSampling::default() }
     }
 
     /// Sets how the filter is sampled.
@@ -112,7 +114,7 @@ impl Placement {
             false => (size.map(|len| len as f64 / 2.0), [0, 1, 2].map(|axis| half_span[axis] + offset[axis])),
         };
         let ends = if op.transposed { [&self.inputs, &self.outputs] } else { [&self.outputs, &self.inputs] };
-        let [centres, neighbours] = ends.map(|points| points.positions().clone());
+        let [centres, neighbours] = ends.map(|points| points.checked_positions().clone());
         let extents = self.checked_extents(name, features)?;
         let geometry = Geometry { centres, neighbours, extents, size, scale, shift, mapping, interpolation };
         op.run(features, filters, Slots::Spatial(geometry))
@@ -121,11 +123,10 @@ impl Placement {
     /// The extents as a matrix in the type that `features` are computed in.
     fn checked_extents(&self, op: &str, features: &Tensor) -> Result<Tensor> {
         let given = match &self.extents {
-            Extents::Uniform(extent) => Tensor::new(&[[*extent]], features.device())?,
-            Extents::Tensor(extents) if extents.rank() == 1 => extents.unsqueeze(1)?,
-            Extents::Tensor(extents) => extents.clone(),
+            KeptExtents::Uniform(extent) => Tensor::new(&[[*extent]], features.device())?,
+            KeptExtents::Tensor(extents) => extents.get(op, "the extents")?.clone(),
         };
-        values::constant(op, "the extents", &given)?;
+        let given = if given.rank() == 1 { given.unsqueeze(1)? } else { given };
         check::float(op, "the extents", &given)?;
         let extents = rows::cast(&given, check::wide(features.dtype()))?;
         values::positive(op, "the extents", &extents)?;

@@ -7,17 +7,18 @@ use candle_minkowski_kernels::points::conv::{Edges, Products, Slots};
 use candle_minkowski_kernels::points::{lists, values};
 use candle_minkowski_kernels::{check, rows};
 
+use super::snapshot::Snapshot;
 use super::sum::runs;
 use crate::autograd::attach;
 
-/// The inputs that feed each output, and how much each counts. A clone shares its tensors.
+/// The inputs that feed each output, and how much each counts. It copies the importances, and a clone shares them.
 ///
 /// The list has a row per output, for the transposed convolutions too.
 #[derive(Clone, Debug)]
 pub struct Neighborhood {
     list: NeighborList,
-    neighbor_importance: Option<Tensor>,
-    point_importance: Option<Tensor>,
+    neighbor_importance: Option<Snapshot>,
+    point_importance: Option<Snapshot>,
 }
 
 impl Neighborhood {
@@ -28,13 +29,13 @@ impl Neighborhood {
 
     /// A factor per edge. Normalisation divides by their sum instead of their number.
     pub fn neighbor_importance(self, importance: &Tensor) -> Self {
-        Self { neighbor_importance: Some(importance.clone()), ..self }
+        Self { neighbor_importance: Some(Snapshot::of(importance)), ..self }
     }
 
     /// A factor per input, or per output in a transposed convolution. Normalisation leaves it out.
     #[doc(alias("inp_importance", "out_importance"))]
     pub fn point_importance(self, importance: &Tensor) -> Self {
-        Self { point_importance: Some(importance.clone()), ..self }
+        Self { point_importance: Some(Snapshot::of(importance)), ..self }
     }
 
     /// The list of edges.
@@ -45,15 +46,9 @@ impl Neighborhood {
 
 /// The options of every convolution on a neighbour list.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct ConvOptions {
-    /// Divides by the total importance of each output's edges, or each input's in a transposed convolution, unless
-    /// that is 0. Off by default.
-    pub normalize: bool,
-    /// The bytes of working memory to stay within, 64 MiB by default. It never changes a bit of the results. One block
-    /// of rows is always worked on, however low this is.
-    #[doc(alias = "max_temp_mem_MB")]
-    pub max_temp_memory: usize,
+    normalize: bool,
+    max_temp_memory: usize,
 }
 
 impl Default for ConvOptions {
@@ -63,12 +58,15 @@ impl Default for ConvOptions {
 }
 
 impl ConvOptions {
-    /// Sets whether to divide by the total importance of the edges.
+    /// Sets whether to divide by the total importance of each output's edges, or each input's in a transposed
+    /// convolution, unless that is 0. Off by default.
     pub fn normalize(self, normalize: bool) -> Self {
         Self { normalize, ..self }
     }
 
-    /// Sets the bytes of working memory to stay within.
+    /// Sets the bytes of working memory to stay within, 64 MiB by default. It never changes a bit of the results. One
+    /// block of rows is always worked on, however low this is.
+    #[doc(alias = "max_temp_mem_MB")]
     pub fn max_temp_memory(self, max_temp_memory: usize) -> Self {
         Self { max_temp_memory, ..self }
     }
@@ -166,30 +164,29 @@ impl Convolution<'_> {
     fn edges(self, slots: Slots) -> Result<Edges> {
         let (op, Neighborhood { list, neighbor_importance, point_importance }) = (self.name, self.neighborhood);
         let points = if self.transposed { list.num_rows() } else { list.num_points() };
-        for (name, importance, len) in [
-            ("the neighbour importance", neighbor_importance, list.num_edges()),
-            ("the point importance", point_importance, points),
-        ] {
-            let Some(importance) = importance else { continue };
-            values::constant(op, name, importance)?;
+        let checked = |name, importance: &Option<Snapshot>, len| -> Result<_> {
+            let Some(importance) = importance else { return Ok(None) };
+            let importance = importance.get(op, name)?;
             check::float(op, name, importance)?;
             check::shape(op, name, importance, &[len])?;
             check::device(op, name, importance, list.device())?;
-        }
+            Ok(Some(importance.clone()))
+        };
+        let edge_importance = checked("the neighbour importance", neighbor_importance, list.num_edges())?;
         Ok(Edges {
             lists: list.lists().clone(),
             rows_are_centres: !self.transposed,
-            edge_importance: neighbor_importance.clone(),
-            point_importance: point_importance.clone(),
-            divisors: self.options.normalize.then(|| self.total_importance()).transpose()?,
+            point_importance: checked("the point importance", point_importance, points)?,
+            divisors: self.options.normalize.then(|| self.total_importance(edge_importance.as_ref())).transpose()?,
+            edge_importance,
             slots,
         })
     }
 
     /// The sum of the edges' importance per output, or per input if transposed.
-    fn total_importance(self) -> Result<Tensor> {
-        let Neighborhood { list, neighbor_importance, .. } = self.neighborhood;
-        let Some(importance) = neighbor_importance else {
+    fn total_importance(self, edge_importance: Option<&Tensor>) -> Result<Tensor> {
+        let list = &self.neighborhood.list;
+        let Some(importance) = edge_importance else {
             return lists::lengths(if self.transposed { list.inverse()? } else { list }.lists());
         };
         let edges = if self.transposed {

@@ -5,6 +5,7 @@ mod conv;
 mod devoxelize;
 mod plain;
 mod pooling;
+mod snapshot;
 mod sparse;
 mod sum;
 

@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor, bail};
 use candle_minkowski_coordinate_map::points::Points;
 use candle_minkowski_kernels::lists::{RowLists, SumOptions};
 use candle_minkowski_kernels::points::lists;
-use candle_minkowski_kernels::points::voxels::{self, Axis, Occupied};
+use candle_minkowski_kernels::points::voxels::{self, Axis, Occupied, Sorting};
 use candle_minkowski_kernels::{check, rows};
 
 use crate::SparseTensor;
@@ -40,12 +40,9 @@ pub enum FeatureMode {
 
 /// The modes of [`voxel_pooling`]. Both average by default.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct VoxelPoolingConfig {
-    /// Where a voxel's pooled point lies.
-    pub position_fn: PositionMode,
-    /// How a voxel's features are pooled.
-    pub feature_fn: FeatureMode,
+    position_fn: PositionMode,
+    feature_fn: FeatureMode,
 }
 
 impl VoxelPoolingConfig {
@@ -108,9 +105,9 @@ pub fn voxel_pooling(
     if !matches!(features.dtype(), DType::I32 | DType::I64) && check::float(OP, "the features", features).is_err() {
         bail!("{OP}: the features must be floats, i32 or i64, not {}", features.dtype().as_str())
     }
-    let (positions, axis) = (points.positions(), Axis::endless(OP, voxel_size, points.dtype())?);
+    let (positions, axis) = (points.checked_positions(), Axis::endless(OP, voxel_size, points.dtype())?);
     let cells = voxels::cells(OP, positions, points.row_splits(), &[axis; 3])?;
-    let grid = voxels::occupied(OP, &cells, points.batch_size(), false)?;
+    let grid = voxels::occupied(OP, &cells, points.batch_size(), Sorting::FromFirstAxis)?;
 
     // Each point's voxel centre, and each voxel's point nearest to that.
     let central = || -> Result<_> {
@@ -128,7 +125,9 @@ pub fn voxel_pooling(
         FeatureMode::Max => maximum(features, &grid)?,
     };
     let points = Points::batched(&pooled_positions, &lists::host_splits(&grid.items)?)?;
-    Ok(PooledPoints { points, features, coordinates: grid.coordinates, voxel_of_point: grid.voxel_of_point })
+    // The backward pass keeps the original.
+    let voxel_of_point = rows::copy(&grid.voxel_of_point)?;
+    Ok(PooledPoints { points, features, coordinates: grid.coordinates, voxel_of_point })
 }
 
 fn average(features: &Tensor, grid: &Occupied) -> Result<Tensor> {

@@ -22,6 +22,12 @@ pub(super) const CHECKS: &[Check] = &[
         let table = SpatialHashTable::new(&points(t)?, 0.5, &HashTableConfig::default().size_factor(0.3))?;
         listed(t, table.buckets())
     }),
+    exact("fixed_radius_search in a table", |t| {
+        search(t, |_, p, config| {
+            let table = SpatialHashTable::new(p, RADIUS, &HashTableConfig::default().size_factor(1.0))?;
+            table.fixed_radius_search(p, p, RADIUS, config)
+        })
+    }),
     exact("invert_neighbors_list", |t| {
         let (_, list) = neighbours(t)?;
         listed(t, list.inverse()?)?;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use candle_core::{Result, Tensor, WithDType};
 
-use crate::cpu::memory::{Scattered, fill_elements, fill_rows, read, row, tensor};
+use crate::cpu::memory::{Scattered, fill_elements, fill_rows, read, reserve, row, tensor};
 use crate::cpu::rows::vector;
 use crate::cpu::tasks::{self, TASK_ELEMENTS};
 use crate::lists::RowLists;
@@ -76,11 +76,16 @@ pub(crate) fn invert(lists: &RowLists, with_origins: bool) -> Result<(Tensor, Te
 
 pub(crate) fn prefixes(lists: &RowLists, chosen: &Tensor, limit: usize) -> Result<(Tensor, Tensor)> {
     let (splits, index) = (&*read::<u32>(&lists.splits)?, &*read::<u32>(&lists.index)?);
-    let (mut kept_splits, mut kept) = (vec![0], Vec::new());
-    for &list in read::<u32>(chosen)?.iter() {
-        if (list as usize) < lists.lists() {
-            kept.extend(index[entries(splits, list as usize, index)].iter().take(limit));
-        }
+    let chosen = &*read::<u32>(chosen)?;
+    let prefix = |list: u32| {
+        let whole = if (list as usize) < lists.lists() { &index[entries(splits, list as usize, index)] } else { &[] };
+        &whole[..whole.len().min(limit)]
+    };
+    let mut kept_splits = reserve(chosen.len() + 1)?;
+    let mut kept = reserve(chosen.iter().map(|&list| prefix(list).len()).sum())?;
+    kept_splits.push(0);
+    for &list in chosen {
+        kept.extend_from_slice(prefix(list));
         kept_splits.push(kept.len() as u32);
     }
     Ok((vector(kept_splits)?, vector(kept)?))

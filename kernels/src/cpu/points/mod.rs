@@ -1,6 +1,7 @@
 //! Ops on float positions.
 
 pub(crate) mod conv;
+pub(crate) mod hash_table;
 pub(crate) mod lists;
 pub(crate) mod search;
 pub(crate) mod tree;
@@ -8,6 +9,8 @@ pub(crate) mod values;
 pub(crate) mod voxels;
 
 mod ball;
+mod block;
+mod collect;
 mod nearest;
 mod patch;
 mod scalar;

@@ -1,8 +1,9 @@
 //! The k nearest points: a depth-first walk, nearer half first, that skips what cannot beat the k-th best so far.
 
+use super::block::{Block, Bounds, LANES, lanes};
+use super::collect::{Allocation, Rows};
 use super::scalar::Scalar;
-use super::search::Rows;
-use super::tree::{Block, Bounds, Subtree, Tree};
+use super::tree::{Subtree, Tree};
 use crate::cpu::tasks::vectorized;
 use crate::types::points::search::Metric;
 
@@ -27,20 +28,34 @@ impl<R: Scalar> Default for Scratch<R> {
 }
 
 impl<R: Scalar> Nearest<'_, R> {
-    pub(super) fn search(&self, scratch: &mut Scratch<R>, root: Subtree, group: &Block<R>, rows: &mut Rows) {
+    pub(super) fn search(
+        &self,
+        scratch: &mut Scratch<R>,
+        item: usize,
+        group: &Block<R>,
+        rows: &mut Rows,
+    ) -> Allocation {
+        // Fewer than 2k ranks wait when a leaf adds its own, and at most one subtree per level is put off.
+        scratch.best.clear();
+        scratch.best.try_reserve(2 * self.k + LANES)?;
+        scratch.pending.try_reserve(u32::BITS as usize)?;
+        rows.index.try_reserve(group.len * self.k)?;
+        let root = self.tree.roots[item];
         for query in group.points() {
             vectorized(
                 #[inline(always)]
                 || self.find(scratch, root, query.position),
             );
+            let start = rows.index.len();
             let found = scratch.best.iter().map(|&rank| R::unrank(rank).1);
             if self.ignore_query_point {
                 rows.index.extend(found.filter(|&point| self.positions[point as usize] != query.position));
             } else {
                 rows.index.extend(found);
             }
-            rows.end_row(query.index);
+            rows.end_row(query.index, rows.index.len() - start)?;
         }
+        Ok(())
     }
 
     /// Leaves the ranks of the nearest points in the scratch, ascending.
@@ -66,7 +81,8 @@ impl<R: Scalar> Nearest<'_, R> {
             }
             let leaf = &self.tree.leaves[subtree.first_leaf as usize];
             let distances = leaf.distances_to_point(query, self.metric);
-            best.extend(leaf.within(&distances, R::unrank(worst).0).map(|lane| distances[lane].rank(leaf.index[lane])));
+            let close = lanes(leaf.mask(&distances, R::unrank(worst).0));
+            best.extend(close.map(|lane| distances[lane].rank(leaf.index[lane])));
             // Selecting now and then costs a constant per candidate, whatever k is.
             if best.len() >= room {
                 worst = *best.select_nth_unstable(self.k - 1).1;

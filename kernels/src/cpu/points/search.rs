@@ -1,111 +1,55 @@
-//! Running a search over the leaves of the queries' tree, and putting its rows in the order of the queries.
-
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+//! The searches, and the distances of what they find.
 
 use candle_core::{Result, Tensor};
 
 use super::ball::Ball;
+use super::collect::collect;
+use super::hash_table::{CellGroups, Probe, Table};
 use super::lists::entries;
 use super::nearest::Nearest;
 use super::scalar::Scalar;
-use super::tree::{Block, Subtree, Tree};
-use crate::MAX_ROWS;
-use crate::cpu::memory::{Scattered, fill_elements, read, read_some, reserve};
-use crate::cpu::rows::vector;
-use crate::cpu::tasks;
+use super::tree::Tree;
+use crate::cpu::memory::{fill_elements, read, read_some, reserve};
 use crate::lists::RowLists;
-use crate::types::points::search::{Metric, Reach, Search};
+use crate::types::points::hash::HashGrid;
+use crate::types::points::search::{Batch, Found, Metric, Reach, Search};
 
-/// The leaves of queries that a task takes.
-const TASK_LEAVES: usize = 16;
-/// Once a search has found this many neighbours, it makes sure that the rest can fit before it takes more memory.
-const MANY_NEIGHBOURS: usize = 1 << 25;
+/// The neighbours that a radius search holds before it knows that all of them fit.
+const KEPT_NEIGHBOURS: usize = 1 << 26;
 
-/// The rows that a task has found.
-#[derive(Default)]
-pub(super) struct Rows {
-    pub(super) index: Vec<u32>,
-    /// Each row's query, and its end in `index`.
-    ends: Vec<(u32, usize)>,
-}
-
-impl Rows {
-    /// Makes the entries since the last row the row of `query`.
-    #[inline(always)]
-    pub(super) fn end_row(&mut self, query: u32) {
-        self.ends.push((query, self.index.len()));
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (usize, &[u32])> {
-        let starts = std::iter::once(0).chain(self.ends.iter().map(|&(_, end)| end));
-        starts.zip(&self.ends).map(|(start, &(query, end))| (query as usize, &self.index[start..end]))
-    }
-
-    /// A copy without spare room. These rows are left empty, to be used again.
-    fn take(&mut self) -> Result<Self> {
-        let mut index = reserve(self.index.len())?;
-        index.append(&mut self.index);
-        Ok(Self { index, ends: self.ends.drain(..).collect() })
-    }
-}
-
-/// The splits and the index of the result, or `None` if it has too many entries.
-pub(crate) fn run<R: Scalar>(tree: &Tree<R>, queries: &Tree<R>, search: Search) -> Result<Option<(Tensor, Tensor)>> {
+pub(crate) fn in_tree<R: Scalar>(tree: &Tree<R>, queries: &Tree<R>, search: Search) -> Result<Found> {
     let (Search { metric, ignore_query_point, .. }, count) = (search, queries.positions.dim(0)?);
-    let found = match search.reach {
+    match search.reach {
         Reach::Ball { radii, inclusive } => {
-            let ball = Ball { tree, radii: &read(radii)?, inclusive, metric, ignore_query_point };
-            let can_fit = || ball.fewest_neighbours(queries) <= MAX_ROWS;
-            collect(tree, queries, can_fit, |scratch, root, group, rows| ball.search(scratch, root, group, rows))
+            let ball = Ball { index: tree, radii: &read(radii)?, inclusive, metric, ignore_query_point };
+            collect(queries, count, KEPT_NEIGHBOURS, |scratch, item, group, rows| {
+                ball.search(scratch, item, group, rows)
+            })
         }
         Reach::Nearest(k) => {
             // The size of the result is known, so a lack of memory can show before the work.
             reserve::<[u32; 2]>(count * k)?;
             let positions = read::<R>(&tree.positions)?;
             let nearest = Nearest { tree, positions: positions.as_chunks().0, k, metric, ignore_query_point };
-            collect(tree, queries, || true, |scratch, root, group, rows| nearest.search(scratch, root, group, rows))
+            collect(queries, count, usize::MAX, |scratch, item, group, rows| nearest.search(scratch, item, group, rows))
         }
-    };
-    found?.map(|found| assemble(&found, count)).transpose()
+    }
 }
 
-fn collect<R: Scalar, S: Default>(
-    tree: &Tree<R>,
-    queries: &Tree<R>,
-    can_fit: impl Fn() -> bool + Sync,
-    search: impl Fn(&mut S, Subtree, &Block<R>, &mut Rows) + Sync,
-) -> Result<Option<Vec<Rows>>> {
-    let (total, fits) = (AtomicUsize::new(0), OnceLock::new());
-    let hopeless = |total| total > MAX_ROWS || (total > MANY_NEIGHBOURS && !fits.get_or_init(&can_fit));
-    let tasks = queries.leaves.len().div_ceil(TASK_LEAVES);
-    let found = tasks::map_with(tasks, <(S, Rows)>::default, |(scratch, rows), task| {
-        for leaf in tasks::part(task, TASK_LEAVES, queries.leaves.len()) {
-            if hopeless(total.load(Ordering::Relaxed) + rows.index.len()) {
-                total.fetch_max(MAX_ROWS + 1, Ordering::Relaxed);
-                return Ok(Rows::default());
-            }
-            search(scratch, tree.roots[queries.item(leaf)], &queries.leaves[leaf], rows);
-        }
-        total.fetch_add(rows.index.len(), Ordering::Relaxed);
-        rows.take()
-    });
-    (total.into_inner() <= MAX_ROWS).then(|| found.into_iter().collect()).transpose()
-}
-
-fn assemble(found: &[Rows], queries: usize) -> Result<(Tensor, Tensor)> {
-    let mut splits = fill_elements::<u32>(queries + 1, |_, _| ())?;
-    found.iter().flat_map(Rows::iter).for_each(|(query, row)| splits[query + 1] = row.len() as u32);
-    (0..queries).for_each(|query| splits[query + 1] += splits[query]);
-    let index = Scattered::new(splits[queries] as usize)?;
-    tasks::for_each(found.len(), |task| {
-        for (query, row) in found[task].iter() {
-            // SAFETY: a query is in one leaf, so it has one row, and the splits give that row its own range.
-            unsafe { index.part(splits[query] as usize, row.len()) }.write_copy_of_slice(row);
-        }
-    });
-    // SAFETY: the splits are the sums of the lengths of the rows that were written.
-    Ok((vector(splits)?, vector(unsafe { index.finish() })?))
+/// `order` lists each query once, item by item.
+pub(crate) fn in_table<R: Scalar>(
+    table: &Table<R>,
+    grid: &HashGrid,
+    queries: &Batch,
+    order: &Tensor,
+    metric: Metric,
+    ignore_query_point: bool,
+) -> Result<Found> {
+    let (positions, order) = (read::<R>(&queries.positions)?, &*read::<u32>(order)?);
+    let groups = CellGroups { grid, positions: positions.as_chunks().0, items: &queries.items, order };
+    let index = &Probe { table, grid, reach: R::of(grid.reach(metric)) };
+    let ball = Ball { index, radii: &[R::of(grid.radius)], inclusive: true, metric, ignore_query_point };
+    collect(&groups, order.len(), KEPT_NEIGHBOURS, |scratch, item, group, rows| ball.search(scratch, item, group, rows))
 }
 
 pub(crate) fn distances(

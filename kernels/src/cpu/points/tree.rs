@@ -1,17 +1,18 @@
 //! A k-d tree that halves its points along their widest axis, so that no outlier or duplicate can unbalance it.
 
-use std::array::from_fn;
 use std::cmp::Ordering;
 
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
+use super::ball::{Index, Region};
+use super::block::{Block, Bounds, LANES, Point};
+use super::collect::{Allocation, Groups, TASK_QUERIES, push};
 use super::scalar::Scalar;
 use crate::cpu::memory::{fill_elements, read};
-use crate::types::points::search::{Batch, Metric};
+use crate::cpu::tasks;
+use crate::types::points::search::Batch;
 
-/// The points of a block, one per bit of a mask.
-pub(super) const LANES: usize = 32;
 /// A subtree with fewer points is built by one thread.
 const PARALLEL_POINTS: usize = 1 << 12;
 
@@ -29,7 +30,7 @@ pub(crate) struct Tree<R> {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Node<R> {
     pub(super) bounds: Bounds<R>,
-    /// No point below has a lower index. It is tight where all are identical, so that ties there end a search.
+    /// The least index of a point below, which lets a search skip the subtrees that can only lose a tie.
     pub(super) least_index: u32,
 }
 
@@ -39,27 +40,6 @@ pub(super) struct Subtree {
     pub(super) node: u32,
     pub(super) first_leaf: u32,
     pub(super) leaves: u32,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Bounds<R> {
-    pub(super) low: [R; 3],
-    pub(super) high: [R; 3],
-}
-
-/// Up to [`LANES`] points, laid out for vector instructions.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(32))]
-pub(super) struct Block<R> {
-    coordinates: [[R; LANES]; 3],
-    pub(super) index: [u32; LANES],
-    pub(super) len: usize,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Point<R> {
-    pub(super) position: [R; 3],
-    pub(super) index: u32,
 }
 
 impl<R: Scalar> Tree<R> {
@@ -93,19 +73,14 @@ impl<R: Scalar> Tree<R> {
         &self.nodes[subtree.node as usize]
     }
 
-    /// The number of points below.
-    pub(super) fn size(&self, Subtree { first_leaf, leaves, .. }: Subtree) -> usize {
-        (leaves as usize - 1) * LANES + self.leaves[(first_leaf + leaves - 1) as usize].len
-    }
-
     /// The batch item that a leaf belongs to.
-    pub(super) fn item(&self, leaf: usize) -> usize {
+    fn item(&self, leaf: usize) -> usize {
         self.roots.partition_point(|root| (root.first_leaf + root.leaves) as usize <= leaf)
     }
 
     /// Goes down from `root` into every subtree for which `enter` is true.
     #[inline(always)]
-    pub(super) fn walk(&self, root: Subtree, mut enter: impl FnMut(Subtree, &Node<R>) -> bool) {
+    fn walk(&self, root: Subtree, mut enter: impl FnMut(Subtree, &Node<R>) -> bool) {
         // Halving fewer than 2^32 leaves ends within 32 levels.
         let (mut stack, mut len) = ([root; 33], usize::from(root.leaves > 0));
         while len > 0 {
@@ -119,12 +94,43 @@ impl<R: Scalar> Tree<R> {
     }
 }
 
+impl<R: Scalar> Index<R> for Tree<R> {
+    fn blocks(&self) -> &[Block<R>] {
+        &self.leaves
+    }
+
+    fn blocks_near(&self, region: &Region<R>, budget: usize, found: &mut Vec<u32>) -> Allocation<bool> {
+        let Region { item, bounds, limit, metric, ignore_query_point } = *region;
+        let (ignored, mut room) = ((ignore_query_point && bounds.is_point()).then_some(bounds), Ok(()));
+        self.walk(self.roots[item], |subtree, node| {
+            let near = node.bounds.least_distance(&bounds, metric) <= limit && ignored != Some(node.bounds);
+            if near && subtree.leaves == 1 && room.is_ok() {
+                room = push(found, subtree.first_leaf);
+            }
+            near && found.len() <= budget
+        });
+        room.map(|()| found.len() <= budget)
+    }
+}
+
+/// The queries of a leaf are close together.
+impl<R: Scalar> Groups<R> for Tree<R> {
+    fn tasks(&self) -> usize {
+        self.leaves.len().div_ceil(TASK_QUERIES / LANES)
+    }
+
+    fn for_each(&self, task: usize, mut visit: impl FnMut(usize, &Block<R>) -> Allocation) -> Allocation {
+        let mut leaves = tasks::part(task, TASK_QUERIES / LANES, self.leaves.len());
+        leaves.try_for_each(|leaf| visit(self.item(leaf), &self.leaves[leaf]))
+    }
+}
+
 fn build<R: Scalar>(points: &mut [Point<R>], nodes: &mut [Node<R>], leaves: &mut [Block<R>]) {
     let bounds = Bounds::around(points.iter().map(|point| point.position));
-    let least = bounds.is_point().then(|| points.iter().map(|point| point.index).min()).flatten();
-    nodes[0] = Node { bounds, least_index: least.unwrap_or(0) };
     if let [leaf] = leaves {
-        return points.iter().for_each(|&point| leaf.push(point));
+        points.iter().for_each(|&point| leaf.push(point));
+        nodes[0] = Node { bounds, least_index: points.iter().fold(u32::MAX, |least, point| least.min(point.index)) };
+        return;
     }
     let half = leaves.len() / 2;
     if bounds.is_point() {
@@ -136,15 +142,16 @@ fn build<R: Scalar>(points: &mut [Point<R>], nodes: &mut [Node<R>], leaves: &mut
         points.select_nth_unstable_by(half * LANES, |a, b| order(a, b).unwrap_or(Ordering::Equal));
     }
     let parallel = points.len() >= PARALLEL_POINTS;
-    let (points, nodes, leaves) =
+    let (points, below, leaves) =
         (points.split_at_mut(half * LANES), nodes[1..].split_at_mut(2 * half - 1), leaves.split_at_mut(half));
-    let (mut left, mut right) = (|| build(points.0, nodes.0, leaves.0), || build(points.1, nodes.1, leaves.1));
+    let (mut left, mut right) = (|| build(points.0, below.0, leaves.0), || build(points.1, below.1, leaves.1));
     if parallel {
         rayon::join(left, right);
     } else {
         left();
         right();
     }
+    nodes[0] = Node { bounds, least_index: nodes[1].least_index.min(nodes[2 * half].least_index) };
 }
 
 impl Subtree {
@@ -155,133 +162,5 @@ impl Subtree {
             Self { node: node + 1, first_leaf, leaves: half },
             Self { node: node + 2 * half, first_leaf: first_leaf + half, leaves: leaves - half },
         ]
-    }
-}
-
-impl<R: Scalar> Bounds<R> {
-    #[inline(always)]
-    pub(super) fn point(position: [R; 3]) -> Self {
-        Self { low: position, high: position }
-    }
-
-    #[inline(always)]
-    pub(super) fn around(positions: impl Iterator<Item = [R; 3]>) -> Self {
-        let nothing = Self { low: [R::INFINITY; 3], high: [R::zero() - R::INFINITY; 3] };
-        positions.fold(nothing, |Self { low, high }, position| Self {
-            low: from_fn(|axis| low[axis].at_most(position[axis])),
-            high: from_fn(|axis| high[axis].at_least(position[axis])),
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn is_point(&self) -> bool {
-        self.low == self.high
-    }
-
-    /// No point of this box is nearer to one of `other`.
-    #[inline(always)]
-    pub(super) fn least_distance(&self, other: &Self, metric: Metric) -> R {
-        let gap = |axis| self.gap(axis, other.low[axis], other.high[axis]);
-        metric.measure([gap(0), gap(1), gap(2)])
-    }
-
-    /// No point of this box is farther from one of `other`.
-    pub(super) fn greatest_distance(&self, other: &Self, metric: Metric) -> R {
-        metric.measure(from_fn(|axis| (self.high[axis] - other.low[axis]).at_least(other.high[axis] - self.low[axis])))
-    }
-
-    #[inline(always)]
-    fn gap(&self, axis: usize, low: R, high: R) -> R {
-        (self.low[axis] - high).at_least(low - self.high[axis]).at_least(R::zero())
-    }
-}
-
-impl Metric {
-    /// The distance, from the absolute difference on each axis.
-    #[inline(always)]
-    pub(super) fn measure<R: Scalar>(self, [x, y, z]: [R; 3]) -> R {
-        match self {
-            Self::L1 => x + y + z,
-            Self::L2 => x * x + y * y + z * z,
-            Self::Linf => x.at_least(y).at_least(z),
-        }
-    }
-
-    /// The distance of a point at `radius`.
-    #[inline(always)]
-    pub(super) fn threshold<R: Scalar>(self, radius: R) -> R {
-        if self == Self::L2 { radius * radius } else { radius }
-    }
-}
-
-impl<R: Scalar> Block<R> {
-    #[inline(always)]
-    pub(super) fn push(&mut self, point: Point<R>) {
-        (0..3).for_each(|axis| self.coordinates[axis][self.len] = point.position[axis]);
-        self.index[self.len] = point.index;
-        self.len += 1;
-    }
-
-    #[inline(always)]
-    pub(super) fn point(&self, lane: usize) -> Point<R> {
-        let [x, y, z] = &self.coordinates;
-        Point { position: [x[lane], y[lane], z[lane]], index: self.index[lane] }
-    }
-
-    #[inline(always)]
-    pub(super) fn points(&self) -> impl Iterator<Item = Point<R>> {
-        (0..self.len).map(|lane| self.point(lane))
-    }
-
-    #[inline(always)]
-    pub(super) fn distances_to_point(&self, query: [R; 3], metric: Metric) -> [R; LANES] {
-        self.distances(
-            metric,
-            #[inline(always)]
-            |axis, value| (value - query[axis]).abs(),
-        )
-    }
-
-    #[inline(always)]
-    pub(super) fn distances_to_box(&self, bounds: &Bounds<R>, metric: Metric) -> [R; LANES] {
-        self.distances(
-            metric,
-            #[inline(always)]
-            |axis, value| bounds.gap(axis, value, value),
-        )
-    }
-
-    /// A loop per metric, so that each runs on vectors.
-    #[inline(always)]
-    fn distances(&self, metric: Metric, gap: impl Fn(usize, R) -> R) -> [R; LANES] {
-        let ([x, y, z], mut out) = (&self.coordinates, [R::zero(); LANES]);
-        macro_rules! fill {
-            ($metric:expr) => {
-                for lane in 0..LANES {
-                    out[lane] = $metric.measure([gap(0, x[lane]), gap(1, y[lane]), gap(2, z[lane])]);
-                }
-            };
-        }
-        match metric {
-            Metric::L1 => fill!(Metric::L1),
-            Metric::L2 => fill!(Metric::L2),
-            Metric::Linf => fill!(Metric::Linf),
-        }
-        out
-    }
-
-    /// The lanes, ascending, that hold a point whose distance is at most `limit`.
-    #[inline(always)]
-    pub(super) fn within(&self, distances: &[R; LANES], limit: R) -> impl Iterator<Item = usize> + use<R> {
-        let mut mask = 0u32;
-        for (lane, &distance) in distances.iter().enumerate() {
-            mask |= u32::from(distance <= limit) << lane;
-        }
-        mask &= ((1u64 << self.len) - 1) as u32;
-        (0..mask.count_ones()).map(move |_| {
-            let lane = mask.trailing_zeros() as usize % LANES;
-            mask &= mask - 1;
-            lane
-        })
     }
 }

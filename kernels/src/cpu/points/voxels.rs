@@ -9,7 +9,7 @@ use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
 use crate::cpu::memory::{fill_elements, fill_rows, read, tensor};
 use crate::cpu::rows::vector;
 use crate::types::points::search::Metric;
-use crate::types::points::voxels::{Axis, Corners, HASH_FACTORS};
+use crate::types::points::voxels::{Axis, Corners};
 
 pub(crate) fn cells(positions: &Tensor, items: &[u32], axes: &[Axis]) -> Result<Tensor> {
     with_real!(positions.dtype(), R => cells_as::<R>(positions, items, axes))
@@ -78,18 +78,6 @@ pub(crate) fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(
         })?;
         Ok((tensor(centres, (rows, 3))?, tensor(closeness, (rows, 1))?))
     })
-}
-
-pub(crate) fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
-    let (rows, cells, splits) = (cells.dim(0)?, &*read::<i32>(cells)?, &*read::<u32>(splits)?);
-    vector(fill_rows(rows, 1, |row, out| {
-        let (item, cell) = (cells[row * 4] as u32 as usize, &cells[row * 4 + 1..]);
-        let hash = HASH_FACTORS.iter().zip(cell).fold(0, |hash, (&factor, &cell)| hash ^ cell.wrapping_mul(factor));
-        out[0] = match splits.get(item..item + 2) {
-            Some(&[start, end]) if start < end => start + (i64::from(hash) as u64 % u64::from(end - start)) as u32,
-            _ => MISSING,
-        };
-    })?)
 }
 
 pub(crate) fn corners(coordinates: &Tensor, resolution: usize) -> Result<Corners> {

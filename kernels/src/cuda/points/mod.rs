@@ -1,6 +1,7 @@
 //! Ops on float positions. Their kernels are in `point_*.cu`.
 
 pub(crate) mod conv;
+pub(crate) mod hash_table;
 pub(crate) mod lists;
 pub(crate) mod search;
 pub(crate) mod values;

@@ -1,17 +1,17 @@
 //! k-d trees on the device, and searches in them.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 
 use super::lists::join_runs;
 use super::voxels::sort_rows;
 use crate::cuda::launch::{Argument, Grid, Module, output, output_like, read_last, typed};
 use crate::cuda::sort::scan;
 use crate::lists::RowLists;
-use crate::types::points::search::{Batch, Metric, Reach, Search};
+use crate::types::points::search::{Batch, Found, Metric, Reach, Search};
 use crate::{MAX_ROWS, check, rows};
 
 const TREE: Module = module!("point_tree");
-const SEARCH: Module = module!("point_search");
+pub(super) const SEARCH: Module = module!("point_search");
 
 /// The most points of a leaf, as in `TreeShape` of `points.cuh`.
 const LEAF_POINTS: usize = 8;
@@ -28,7 +28,7 @@ pub(crate) struct Tree {
     order: Tensor,
     /// Per node, the lowest and the highest corner.
     boxes: Tensor,
-    /// Per node, a lower bound on the indices of its points.
+    /// Per node, the least index of its points.
     least_index: Tensor,
 }
 
@@ -71,11 +71,11 @@ impl Tree {
             }
         }
         let order = rows::copy(&lists.narrow(0, 0, points)?)?;
+        run("least_indices", points, &[&points, &items, &item_count, &roots, &order, &least_index])?;
         Ok(Self { positions: positions.clone(), items, roots, order, boxes, least_index })
     }
 
-    /// The splits and the index of the result, or `None` if it has too many entries.
-    pub(crate) fn search(&self, queries: &Self, search: Search) -> Result<Option<(Tensor, Tensor)>> {
+    pub(crate) fn search(&self, queries: &Self, search: Search) -> Result<Found> {
         let (count, dtype, device) = (queries.order.elem_count(), self.positions.dtype(), self.positions.device());
         let (item_count, metric) = (self.items.elem_count() - 1, search.metric as usize);
         let shared: [&dyn Argument; _] = [
@@ -93,32 +93,49 @@ impl Tree {
             &metric,
             &search.ignore_query_point,
         ];
-        let grid = Grid::blocks(count.div_ceil(SEARCH_THREADS), SEARCH_THREADS);
+        let grid = thread_per_query(count);
         // SAFETY: both trees have the same items and type. A row has room for k points, or for those that the same
         // walk has just counted.
         let run = |name, own: &[&dyn Argument]| unsafe {
             SEARCH.launch(&typed(name, dtype), device, grid, &[&shared[..], own].concat())
         };
-        let (counts, absent) = (output_like(&queries.order)?, None::<Tensor>);
         match search.reach {
             Reach::Ball { radii, inclusive } => {
-                let (radii, total) = (rows::copy(radii)?, Tensor::zeros(1, DType::I64, device)?);
-                run("search_ball", &[&radii, &radii.elem_count(), &inclusive, &counts, &total, &absent, &absent])?;
-                let total = read_last::<i64>(&total, 1)?[0] as usize;
-                if total > MAX_ROWS {
-                    return Ok(None);
-                }
-                let (splits, index) = (scan(&counts)?, output(total, DType::U32, device)?);
-                run("search_ball", &[&radii, &radii.elem_count(), &inclusive, &absent, &absent, &splits, &index])?;
-                Ok(Some((splits, index)))
+                // Both walks must see the same radii.
+                let radii = rows::copy(radii)?;
+                let ball: [&dyn Argument; _] = [&radii, &radii.elem_count(), &inclusive];
+                count_then_list(count, device, |outputs| run("search_ball", &[&ball[..], outputs].concat()))
             }
             Reach::Nearest(k) => {
                 let (index, distances) = (output(count * k, DType::U32, device)?, output(count * k, dtype, device)?);
+                let counts = output_like(&queries.order)?;
                 run("search_nearest", &[&k, &index, &distances, &counts])?;
                 join_runs(&index, &rows::sequence(count, k, device)?, &counts).map(Some)
             }
         }
     }
+}
+
+pub(super) fn thread_per_query(queries: usize) -> Grid {
+    Grid::blocks(queries.div_ceil(SEARCH_THREADS), SEARCH_THREADS)
+}
+
+/// Launches a radius search twice, with the `ROW_PARAMETERS` of `point_search.cu`: to count its rows, and to fill them.
+pub(super) fn count_then_list(
+    queries: usize,
+    device: &Device,
+    launch: impl Fn(&[&dyn Argument]) -> Result<()>,
+) -> Result<Found> {
+    let (counts, total) = (output(queries, DType::U32, device)?, Tensor::zeros(1, DType::I64, device)?);
+    let absent = None::<Tensor>;
+    launch(&[&counts, &total, &absent, &absent])?;
+    let total = read_last::<i64>(&total, 1)?[0] as usize;
+    if total > MAX_ROWS {
+        return Ok(None);
+    }
+    let (splits, index) = (scan(&counts)?, output(total, DType::U32, device)?);
+    launch(&[&absent, &absent, &splits, &index])?;
+    Ok(Some((splits, index)))
 }
 
 pub(crate) fn distances(

@@ -7,7 +7,7 @@ use crate::coordinates::{OUT_OF_RANGE, SKIPPED};
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, output, output_like, typed};
 use crate::cuda::sort::argsort;
 use crate::rows::gather;
-use crate::types::points::voxels::{Axis, Corners, HASH_FACTORS};
+use crate::types::points::voxels::{Axis, Corners};
 
 const VOXELS: Module = module!("point_voxels");
 
@@ -67,14 +67,6 @@ pub(crate) fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(
     // SAFETY: each tensor has a row per point.
     unsafe { VOXELS.launch(&name, device, Grid::over(rows), &[positions, cells, &rows, &size, &centres, &closeness])? };
     Ok((centres, closeness))
-}
-
-pub(crate) fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
-    let (rows, device, items) = (cells.dim(0)?, cells.device(), splits.elem_count().saturating_sub(1));
-    let (factors, out) = (Numbers::new(HASH_FACTORS)?, output(rows, DType::U32, device)?);
-    // SAFETY: the sizes are those of the tensors, and the kernel checks each row's item.
-    unsafe { LISTS.launch("hash_buckets", device, Grid::over(rows), &[cells, &rows, splits, &items, &factors, &out])? };
-    Ok(out)
 }
 
 pub(crate) fn corners(coordinates: &Tensor, resolution: usize) -> Result<Corners> {

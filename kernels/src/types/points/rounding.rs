@@ -14,3 +14,13 @@ pub fn length(op: &str, name: &str, value: f64, dtype: DType) -> Result<()> {
     }
     Ok(())
 }
+
+/// The distance from 1 to the next number of the float type `dtype`.
+pub(crate) fn epsilon(dtype: DType) -> f64 {
+    if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
+}
+
+/// The greatest number of the float type `dtype` that is less than `value`, which is one of them.
+pub(crate) fn next_down(value: f64, dtype: DType) -> f64 {
+    if dtype == DType::F32 { (value as f32).next_down().into() } else { value.next_down() }
+}

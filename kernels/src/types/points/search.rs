@@ -46,3 +46,6 @@ pub enum Reach<'a> {
     /// This many points, by ascending distance and then index.
     Nearest(usize),
 }
+
+/// The splits and the index of a search's result, or `None` if it has more entries than a list can.
+pub(crate) type Found = Option<(Tensor, Tensor)>;

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use super::rounding::{length, rounded};
+use super::rounding::{epsilon, length, next_down, rounded};
 
 /// One axis of a grid, with each number rounded to the type of the positions.
 #[derive(Clone, Copy, Debug)]
@@ -24,16 +24,26 @@ impl Axis {
         Ok(Self { origin: 0.0, per_unit, low: f64::NEG_INFINITY, high: f64::INFINITY, cells: f64::INFINITY })
     }
 
-    /// Cells of `size` from `low` to `high`.
+    /// Cells of `size` from `low` to `high`. If that is a whole number of them, `high` belongs to none.
     pub fn bounded(op: &str, size: f64, low: f64, high: f64, dtype: DType) -> Result<Self> {
-        let per_unit = Self::endless(op, size, dtype)?.per_unit;
+        let (per_unit, whole) = (Self::endless(op, size, dtype)?.per_unit, whole_cells(size, low, high, dtype));
         let [low, high] = [low, high].map(|end| rounded(end, dtype));
-        let cells = rounded(rounded(high - low, dtype) * per_unit, dtype).ceil();
-        if !(low <= high && cells <= 2f64.powi(31)) {
+        let reached = rounded(rounded(high - low, dtype) * per_unit, dtype).ceil();
+        let cells = whole.unwrap_or(reached);
+        if !(low <= high && reached.is_finite() && cells <= 2f64.powi(31)) {
             bail!("{op}: the range {low}..={high} must ascend and hold at most 2^31 voxels of size {size}")
         }
+        let high = if whole.is_some() { next_down(high, dtype) } else { high };
         Ok(Self { origin: low, per_unit, low, high, cells })
     }
+}
+
+/// The number of cells in a range, if it is whole but for what rounding the arguments to `dtype` can do.
+fn whole_cells(size: f64, low: f64, high: f64, dtype: DType) -> Option<f64> {
+    /// Far from the origin, rounding can do anything. This much of a cell is taken to be meant.
+    const SLIVER: f64 = 1.0 / 16.0;
+    let (cells, slack) = ((high - low) / size, 2.0 * epsilon(dtype) * (low.abs() + high.abs()) / size);
+    Some(cells.round()).filter(|&whole| whole >= 1.0 && (cells - whole).abs() <= slack.min(SLIVER))
 }
 
 /// The eight grid points around each of some samples, as `[items, samples, 8]` tensors.
@@ -45,6 +55,3 @@ pub struct Corners {
     /// The trilinear weights, in the type of the coordinates.
     pub weights: Tensor,
 }
-
-/// The factors of Open3D's spatial hash.
-pub(crate) const HASH_FACTORS: [i32; 3] = [73_856_096, 193_649_663, 83_492_791];
