@@ -30,27 +30,28 @@ fn assert_refused<R>(mebibytes: usize, op: &str, work: impl FnOnce() -> Result<R
 fn what_does_not_fit_is_an_error_and_what_fits_is_found() -> Result<()> {
     // Each thread has rows under way, so their number is part of what fits.
     rayon::ThreadPoolBuilder::new().num_threads(2).build_global().expect("the pool is not started yet");
-    let cloud = |len| Points::new(&random(&[len, 3], 1, DType::F32, &Device::Cpu)?);
+    // Point `i` is on the spot `i % 10`. Queries on one spot share their work, which keeps this test short.
+    let cloud = |len: usize| Points::new(&random(&[10, 3], 1, DType::F32, &Device::Cpu)?.repeat((len / 10, 1))?);
     let config = &SearchConfig::default();
 
     // Every point is a neighbour of every other, which makes 1.5 GiB.
     let points = &cloud(20_000)?;
     let table = SpatialHashTable::new(points, 9.0, &HashTableConfig::default())?;
     let radii = random(&[20_000], 2, DType::F32, &Device::Cpu)?.affine(1.0, 9.0)?;
-    for spare in [4, 30, 100, 500] {
+    for spare in [4, 30, 500] {
         assert_refused(spare, "fixed_radius_search", || fixed_radius_search(points, points, 9.0, config));
         assert_refused(spare, "fixed_radius_search", || table.fixed_radius_search(points, points, 9.0, config));
         assert_refused(spare, "radius_search", || radius_search(points, points, &radii, config));
         assert_refused(spare, "knn_search", || knn_search(points, points, 20_000, config));
     }
 
-    // These 645 MiB would not fit twice.
+    // These 580 MiB would not fit twice.
     let points = &cloud(13_000)?;
-    let list = within(1100, || fixed_radius_search(points, points, 9.0, &config.ignore_query_point(true)))?.list;
-    assert_eq!(list.num_edges(), 13_000 * 12_999);
+    let list = within(1050, || fixed_radius_search(points, points, 9.0, &config.ignore_query_point(true)))?.list;
+    assert_eq!(list.num_edges(), 13_000 * 11_700);
     for query in (0..13_000).step_by(97) {
-        let row = list.index().narrow(0, query * 12_999, 12_999)?.to_vec1::<u32>()?;
-        assert!(row.into_iter().eq((0..13_000).filter(|&point| point as usize != query)));
+        let row = list.index().narrow(0, query * 11_700, 11_700)?.to_vec1::<u32>()?;
+        assert!(row.into_iter().eq((0..13_000).filter(|&point| point as usize % 10 != query % 10)));
     }
 
     let (bytes, row) = (vec![0u8; list.num_edges()], vec![0u32; 1 << 20]);

@@ -4,7 +4,7 @@
 //! counts them. It then asks for the whole result in one piece, which the system can refuse, and finds the rest again.
 
 use std::collections::TryReserveError;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use candle_core::{Error, Result};
 
@@ -89,26 +89,29 @@ pub(super) fn collect<R, S: Default>(
     search: impl Fn(&mut S, usize, &Block<R>, &mut Rows) -> Allocation + Sync,
 ) -> Result<Found> {
     let out_of_memory = || Error::msg("out of memory for the neighbours that the search finds");
-    let total = AtomicUsize::new(0);
+    let (total, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     let found = tasks::map_with(groups.tasks(), <(S, Rows)>::default, |(scratch, rows), task| {
         rows.clear();
-        groups.for_each(task, |item, group| {
+        let searched = groups.for_each(task, |item, group| {
             let so_far = total.load(Ordering::Relaxed).saturating_add(rows.entries);
             rows.counting = so_far > most_kept;
-            if so_far > MAX_ROWS { Ok(()) } else { search(scratch, item, group, rows) }
-        })?;
+            let hopeless = so_far > MAX_ROWS || failed.load(Ordering::Relaxed);
+            if hopeless { Ok(()) } else { search(scratch, item, group, rows) }
+        });
         total.fetch_add(rows.entries, Ordering::Relaxed);
-        rows.compact()
+        searched.and_then(|()| rows.compact()).unwrap_or_else(|_| {
+            failed.store(true, Ordering::Relaxed);
+            Rows::default()
+        })
     });
     if total.into_inner() > MAX_ROWS {
         return Ok(None);
     }
-    if found.iter().any(Allocation::is_err) {
+    if failed.into_inner() {
         // The message needs memory too.
         drop(found);
         return Err(out_of_memory());
     }
-    let found: Vec<_> = found.into_iter().flatten().collect();
 
     let mut splits = fill_elements::<u32>(queries + 1, |_, _| ())?;
     found.iter().flat_map(|rows| &rows.lengths).for_each(|&(query, len)| splits[query as usize + 1] = len);
