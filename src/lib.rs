@@ -29,5 +29,8 @@ pub mod prelude {
 
 /// The manual's examples run as doctests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/models.md"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/models.md")]
+#[doc = include_str!("../docs/points.md")]
+#[doc = include_str!("../tests/released.md")]
 struct Manual;

@@ -7,8 +7,9 @@ use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
 use candle_minkowski::*;
-use common::catalogue::{CHANNELS, OPS, halving};
 use common::*;
+
+const CHANNELS: usize = 4;
 
 /// One channel that counts the rows from 1.
 fn counting<const W: usize>(coordinates: &[[i32; W]], device: &Device) -> Result<SparseTensor> {
@@ -32,30 +33,6 @@ fn models(vb: candle_nn::VarBuilder) -> Result<[Box<dyn SparseModule>; 2]> {
         Box::new(MinkUNet::new(CHANNELS, 3, &unet, vb.pp("unet"))?),
         Box::new(ResNet::new(CHANNELS, 3, &resnet, vb.pp("resnet"))?),
     ])
-}
-
-#[test]
-fn no_rows_through_every_op() -> Result<()> {
-    on_each_device(|device| {
-        let (some, none) = (scene(20, DType::F32, device)?, scene(0, DType::F32, device)?);
-        let none = none.with_features(Var::from_tensor(none.features())?.into_inner())?;
-        for op in OPS {
-            let variable =
-                |shape: &&[usize]| Ok(Var::from_tensor(&random(shape, 0, DType::F32, device)?)?.into_inner());
-            let parameters = op.parameters.iter().map(variable).collect::<Result<Vec<_>>>()?;
-            let (full, empty) =
-                ((op.run)(&some, &parameters)?, (op.run)(&none, &parameters).map_err(|error| error.context(op.name))?);
-            match full.dims() {
-                [_, channels] => assert_eq!(empty.dims(), [0, *channels], "{}", op.name),
-                _ => assert_eq!(values(&empty)?, [0.0], "{}", op.name),
-            }
-            let gradients = total(&empty)?.backward().map_err(|error| error.context(op.name))?;
-            for parameter in &parameters {
-                assert_eq!(values(gradients.get(parameter).expect(op.name))?, vec![0.0; parameter.elem_count()]);
-            }
-        }
-        Ok(())
-    })
 }
 
 #[test]

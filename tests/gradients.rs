@@ -1,4 +1,4 @@
-//! Every gradient against finite differences in `f64`, with strided inputs and with only some arguments tracked.
+//! The gradients of layers against finite differences in `f64`, with strided inputs and with only some arguments tracked.
 
 mod common;
 
@@ -7,26 +7,13 @@ use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
 use candle_minkowski::{SparseTensor, Window};
 use candle_nn::VarBuilder;
-use common::catalogue::{CHANNELS, OPS};
 use common::{check_gradients, cloud, on_each_device, random};
+
+const CHANNELS: usize = 4;
 
 fn input(device: &Device) -> Result<SparseTensor> {
     let coordinates = cloud(40, 3, 1, device)?;
     SparseTensor::new(random(&[coordinates.dim(0)?, CHANNELS], 2, DType::F64, device)?, &coordinates)
-}
-
-#[test]
-fn ops() -> Result<()> {
-    on_each_device(|device| {
-        let x = input(device)?;
-        for op in OPS {
-            println!("{}", op.name);
-            let parameters = (3..).zip(op.parameters).map(|(seed, shape)| random(shape, seed, DType::F64, device));
-            let inputs = std::iter::once(Ok(x.features().clone())).chain(parameters).collect::<Result<Vec<_>>>()?;
-            check_gradients(&inputs, |inputs| (op.run)(&x.with_features(inputs[0].clone())?, &inputs[1..]))?;
-        }
-        Ok(())
-    })
 }
 
 /// Checks a layer's input and parameters in training and in evaluation.

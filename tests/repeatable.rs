@@ -2,49 +2,16 @@
 
 mod common;
 
-use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_core::{DType, Device, Result, Tensor};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
 use candle_minkowski::{CoordinateMapManager, MapConfig, Precision, SparseTensor};
-use common::catalogue::{CHANNELS, OPS};
-use common::{cloud, devices, on_each_device, random, total, values};
+use common::{assert_same_on_any_threads, cloud, on_each_device, random, values};
 
 fn bits<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<u64>> {
     let all = tensors.into_iter().map(values).collect::<Result<Vec<_>>>()?;
     Ok(all.concat().into_iter().map(f64::to_bits).collect())
-}
-
-fn assert_same_on_any_threads(what: &str, work: impl Fn() -> Result<Vec<u64>> + Sync) -> Result<()> {
-    let on =
-        |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads start").install(&work);
-    let single = on(1)?;
-    assert!(!single.is_empty() && on(2)? == single && on(5)? == single, "{what} depends on the threads");
-    Ok(())
-}
-
-fn every_op(rows: usize, device: &Device, op: &common::catalogue::Op) -> Result<Vec<u64>> {
-    let coordinates = cloud(rows, 3, 1, device)?;
-    let features = [coordinates.dim(0)?, CHANNELS];
-    let shapes = std::iter::once(&features[..]).chain(op.parameters.iter().copied());
-    let variable = |(seed, shape)| Ok(Var::from_tensor(&random(shape, seed, DType::F32, device)?)?.into_inner());
-    let inputs = (0..).zip(shapes).map(variable).collect::<Result<Vec<_>>>()?;
-    let output = (op.run)(&SparseTensor::new(inputs[0].clone(), &coordinates)?, &inputs[1..])?;
-    let gradients = total(&output.sqr()?)?.backward()?;
-    bits(inputs.iter().map(|input| gradients.get(input).expect("a gradient")).chain([&output]))
-}
-
-#[test]
-fn ops_on_1_2_and_5_threads() -> Result<()> {
-    OPS.iter().try_for_each(|op| assert_same_on_any_threads(op.name, || every_op(12_000, &Device::Cpu, op)))
-}
-
-#[test]
-fn ops_twice_on_a_gpu() -> Result<()> {
-    for (device, op) in devices().iter().skip(1).flat_map(|device| OPS.iter().map(move |op| (device, op))) {
-        assert!(every_op(700, device, op)? == every_op(700, device, op)?, "{}", op.name);
-    }
-    Ok(())
 }
 
 fn small_unet(vb: candle_nn::VarBuilder) -> Result<MinkUNet> {

@@ -165,38 +165,3 @@ impl CustomOp2 for Node {
         Ok((self.input_gradient(output, gradient)?, Some(rest.detach())))
     }
 }
-
-// TEMPORARY
-pub(crate) struct Saved<'a> {
-    pub(crate) inputs: Vec<Tensor>,
-    pub(crate) gradient: &'a Tensor,
-    wanted: &'a [bool],
-}
-impl Saved<'_> {
-    pub(crate) fn wants(&self, index: usize) -> bool {
-        self.wanted[index]
-    }
-}
-struct Closure<F>(F);
-impl<F: Fn(Saved) -> Result<Gradients> + Send + Sync + 'static> Op for Closure<F> {
-    const NAME: &'static str = "op";
-    type Saved = ();
-    fn forward(&self, _: Inputs) -> Result<(Tensor, ())> {
-        bail!("no")
-    }
-    fn backward(&self, inputs: Inputs, (): &(), output: Output) -> Result<Gradients> {
-        (self.0)(Saved {
-            inputs: inputs.views.iter().map(View::to_tensor).collect::<Result<_>>()?,
-            gradient: &output.gradient.to_tensor()?,
-            wanted: inputs.wanted,
-        })
-    }
-}
-pub(crate) fn attach(
-    _: &'static str,
-    inputs: &[&Tensor],
-    output: Tensor,
-    backward: impl Fn(Saved) -> Result<Gradients> + Send + Sync + 'static,
-) -> Result<Tensor> {
-    Recording::new(inputs, true).finish(Closure(backward), (), output)
-}

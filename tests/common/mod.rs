@@ -1,9 +1,8 @@
 //! What the integration tests share.
 #![allow(dead_code)]
 
-pub mod catalogue;
-
 use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_minkowski::Window;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -18,6 +17,10 @@ pub fn on_each_device(test: impl Fn(&Device) -> Result<()>) -> Result<()> {
     devices()
         .iter()
         .try_for_each(|device| test(device).map_err(|error| error.context(format!("on {:?}", device.location()))))
+}
+
+pub fn halving() -> Window {
+    Window::cube([2; 3]).stride(2)
 }
 
 pub fn rng(seed: u64) -> ChaCha8Rng {
@@ -122,4 +125,12 @@ pub fn cloud(rows: usize, dimension: usize, seed: u64, device: &Device) -> Resul
 /// The sum of all elements. candle cannot start a backward pass from an empty tensor on a GPU, so this adds a zero.
 pub fn total(tensor: &Tensor) -> Result<Tensor> {
     Tensor::cat(&[tensor.flatten_all()?, Tensor::zeros(1, tensor.dtype(), tensor.device())?], 0)?.sum_all()
+}
+
+pub fn assert_same_on_any_threads(what: &str, work: impl Fn() -> Result<Vec<u64>> + Sync) -> Result<()> {
+    let on =
+        |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads start").install(&work);
+    let single = on(1)?;
+    assert!(!single.is_empty() && on(2)? == single && on(5)? == single, "{what} depends on the threads");
+    Ok(())
 }

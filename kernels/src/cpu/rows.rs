@@ -7,17 +7,21 @@ use super::memory::{fill_elements, fill_rows, read, read_span, row, tensor};
 use crate::View;
 
 pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
-    let (&[rows, width], &[row_stride, 1]) = (x.dims(), x.stride()) else { return x.force_contiguous() };
-    let start = x.layout().start_offset();
-    let span = if x.elem_count() == 0 { 0..0 } else { start..start + (rows - 1) * row_stride + width };
-    with_number!(x.dtype(), T => {
-        let source = &*read_span::<T>(x, span)?;
-        let copied = match row_stride == width {
-            true => fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range])),
-            false => fill_rows(rows, width, |at, out| out.copy_from_slice(&source[at * row_stride..][..width])),
-        };
-        tensor(copied?, x.shape())
-    })
+    // candle has more types, which it can copy itself.
+    let is_number = x.dtype().is_int() || x.dtype().size_in_bytes() > 1;
+    match (x.dims(), x.stride()) {
+        _ if x.is_contiguous() && is_number => with_number!(x.dtype(), T => {
+            let source = &*read::<T>(x)?;
+            tensor(fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range]))?, x.shape())
+        }),
+        (&[rows, width], &[row_stride, 1]) if is_number => with_number!(x.dtype(), T => {
+            let start = x.layout().start_offset();
+            let span = if x.elem_count() == 0 { 0..0 } else { start..start + (rows - 1) * row_stride + width };
+            let source = &*read_span::<T>(x, span)?;
+            tensor(fill_rows(rows, width, |at, out| out.copy_from_slice(&source[at * row_stride..][..width]))?, x.shape())
+        }),
+        _ => x.force_contiguous(),
+    }
 }
 
 pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {
@@ -33,6 +37,10 @@ pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {
         (DType::F16, DType::F32) => convert(x, <half::f16 as Float>::widen),
         (DType::F32, DType::BF16) => convert(x, <half::bf16 as Float>::narrow),
         (DType::F32, DType::F16) => convert(x, <half::f16 as Float>::narrow),
+        (DType::U32, DType::I32) => convert(x, u32::cast_signed),
+        (DType::U32, DType::I64) => convert::<u32, _>(x, i64::from),
+        (DType::I32, DType::U32) => convert(x, i32::cast_unsigned),
+        (DType::I64, DType::U32) => convert(x, |value: i64| value as u32),
         _ => x.to_tensor()?.to_dtype(dtype),
     }
 }

@@ -60,6 +60,11 @@ pub(crate) fn gather(x: &View, index: &Tensor, shape: &[usize]) -> Result<Tensor
     Ok(out)
 }
 
+/// [`gather`] from a contiguous vector.
+pub(super) fn gather_vector(x: &Tensor, index: &Tensor) -> Result<Tensor> {
+    gather(&x.into(), index, index.dims())
+}
+
 pub(crate) fn concat_columns(parts: &[View], rows: usize, columns: usize) -> Result<Tensor> {
     let out = output((rows, columns), parts[0].dtype(), parts[0].device())?;
     parts.iter().try_fold(0, |first, part| place_columns(&part.to_tensor()?, first, &out))?;

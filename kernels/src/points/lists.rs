@@ -1,11 +1,12 @@
 //! What neighbour lists need beyond [`RowLists`] itself.
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
+use crate::Operand;
 use crate::check;
 use crate::elementwise::{Operator, combine};
 use crate::lists::{RowLists, SumOptions};
-use crate::rows::{cast, packed};
+use crate::rows::{cast, packed, packed_view, transfer};
 
 /// For each source row, the lists that name it, ascending, and if asked for the entry that each came from.
 pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<Tensor>)> {
@@ -16,6 +17,12 @@ pub fn invert(lists: &RowLists, with_origins: bool) -> Result<(RowLists, Option<
 /// The splits of a few lists, such as a batch's items, on the host.
 pub fn host_splits(lists: &RowLists) -> Result<Vec<usize>> {
     Ok(lists.splits.to_vec1::<u32>()?.into_iter().map(|split| split as usize).collect())
+}
+
+/// Shows `look` the elements of a `u32` vector, which are copied only from a GPU. It must not use the thread pool.
+pub fn on_host<R>(vector: &Tensor, look: impl FnOnce(&[u32]) -> R) -> Result<R> {
+    let vector = transfer(vector, &Device::Cpu)?;
+    Ok(look(&crate::cpu::memory::read(&vector)?))
 }
 
 /// The length of each list, as `f64`.
@@ -32,7 +39,8 @@ pub fn prefixes(lists: &RowLists, chosen: &Tensor, limit: usize) -> Result<RowLi
 }
 
 /// The sum or the mean of each list's rows of `x`. Integers are exact, and their mean is truncated toward zero.
-pub fn sum(op: &str, lists: &RowLists, x: &Tensor, mean: bool) -> Result<Tensor> {
+pub fn sum(op: &str, lists: &RowLists, x: &impl Operand, mean: bool) -> Result<Tensor> {
+    let x = &packed_view(x)?;
     if x.dtype().is_float() {
         let lengths = mean.then(|| lengths(lists)).transpose()?;
         return lists.sum(x, SumOptions { list_divisors: lengths.as_ref(), ..Default::default() });
@@ -42,7 +50,7 @@ pub fn sum(op: &str, lists: &RowLists, x: &Tensor, mean: bool) -> Result<Tensor>
     }
     check::shape(op, "the values", x, &[lists.sources, check::matrix(op, "the values", x)?.1])?;
     check::device(op, "the values", x, lists.device())?;
-    match on_device!(x.device(), points::lists::sum_integers(lists, &packed(x)?, mean))? {
+    match on_device!(x.device(), points::lists::sum_integers(lists, &x.to_tensor()?, mean))? {
         Some(sums) => Ok(sums),
         None => bail!("{op}: a sum leaves the range of {}", x.dtype().as_str()),
     }

@@ -6,31 +6,19 @@
 
 use std::sync::OnceLock;
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Error, Result, Tensor, bail};
 
 use super::values;
 use crate::cpu::points::tree::Tree as CpuTree;
 use crate::lists::RowLists;
 use crate::rows::{copy, packed};
+use crate::types::points::search::{Batch, Found};
+pub use crate::types::points::search::{Metric, Reach, Search};
 use crate::{MAX_ROWS, check, cpu};
-
-/// How the distance between two points is measured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Metric {
-    /// `|dx| + |dy| + |dz|`.
-    L1,
-    /// `dx² + dy² + dz²`. Distances are returned **squared**, and compared with the squared radius.
-    #[default]
-    L2,
-    /// `max(|dx|, |dy|, |dz|)`.
-    Linf,
-}
 
 /// Finite `[points, 3]` positions, cut into batch items.
 pub struct Cloud {
-    pub(crate) positions: Tensor,
-    pub(crate) items: Vec<u32>,
+    pub(super) batch: Batch,
     tree: OnceLock<Tree>,
 }
 
@@ -41,50 +29,26 @@ enum Tree {
     Cuda(crate::cuda::points::search::Tree),
 }
 
-/// Which points a search reports.
-#[derive(Clone, Copy)]
-pub struct Search<'a> {
-    /// How many, or how far.
-    pub reach: Reach<'a>,
-    /// The measure of distance.
-    pub metric: Metric,
-    /// Leaves out the points that lie on the query.
-    pub ignore_query_point: bool,
-}
-
-/// How far a search looks.
-#[derive(Clone, Copy)]
-pub enum Reach<'a> {
-    /// The points in a ball, by ascending index.
-    Ball {
-        /// One for all queries or one each, in the type of the positions.
-        radii: &'a Tensor,
-        /// Whether the surface belongs to the ball.
-        inclusive: bool,
-    },
-    /// This many points, by ascending distance and then index.
-    Nearest(usize),
-}
-
 impl Cloud {
     /// Item `b` is the rows `splits[b]..splits[b + 1]`. The positions are copied, so they stay as they were checked.
     pub fn new(op: &str, positions: &Tensor, splits: &[usize]) -> Result<Self> {
         let (rows, _) = check::matrix(op, "the positions", positions)?;
         check::shape(op, "the positions", positions, &[rows, 3])?;
         check::count(op, "coordinates", &[rows, 3])?;
-        values::finite(op, "the positions", positions)?;
+        let positions = copy(positions)?;
+        values::finite(op, "the positions", &positions)?;
         let items = item_splits(op, splits, rows)?;
-        Ok(Self { positions: copy(positions)?, items, tree: OnceLock::new() })
+        Ok(Self { batch: Batch { positions, items }, tree: OnceLock::new() })
     }
 
-    /// The positions, contiguous.
+    /// The positions, contiguous. The searches rely on their values, so hand out only copies.
     pub fn positions(&self) -> &Tensor {
-        &self.positions
+        &self.batch.positions
     }
 
     /// The number of points.
     pub fn rows(&self) -> usize {
-        self.positions.dims()[0]
+        self.batch.positions.dims()[0]
     }
 
     /// The neighbours of each query among the points of its own item.
@@ -98,20 +62,24 @@ impl Cloud {
             }
             Reach::Nearest(0) => bail!("{op}: k must be at least 1"),
             Reach::Nearest(k) => {
-                let largest = self.items.windows(2).map(|item| (item[1] - item[0]) as usize).max().unwrap_or(0);
+                let largest = self.batch.items.windows(2).map(|item| (item[1] - item[0]) as usize).max().unwrap_or(0);
                 check::count(op, "neighbours", &[queries.rows(), k.min(largest)])?;
                 Reach::Nearest(k.min(largest).max(1))
             }
         };
         let search = Search { reach, ..search };
-        let found = match (self.tree()?, queries.tree()?) {
-            (Tree::F32(tree), Tree::F32(groups)) => cpu::points::search::run(tree, groups, search),
-            (Tree::F64(tree), Tree::F64(groups)) => cpu::points::search::run(tree, groups, search),
+        self.lists_from(op, || match (self.tree()?, queries.tree()?) {
+            (Tree::F32(tree), Tree::F32(groups)) => cpu::points::search::in_tree(tree, groups, search),
+            (Tree::F64(tree), Tree::F64(groups)) => cpu::points::search::in_tree(tree, groups, search),
             #[cfg(feature = "cuda")]
             (Tree::Cuda(tree), Tree::Cuda(groups)) => tree.search(groups, search),
-            _ => bail!("{op}: the points and the queries differ in type"),
-        };
-        match found? {
+            _ => bail!("the points and the queries differ in type"),
+        })
+    }
+
+    /// Runs a device's search among these points, and names `op` if it fails.
+    pub(super) fn lists_from(&self, op: &str, search: impl FnOnce() -> Result<Found>) -> Result<RowLists> {
+        match search().map_err(|error| named(op, error))? {
             Some((splits, index)) => RowLists::new(&splits, &index, self.rows()),
             None => bail!("{op}: the search finds more than the limit of {MAX_ROWS} neighbours"),
         }
@@ -127,9 +95,9 @@ impl Cloud {
     ) -> Result<Tensor> {
         self.check_queries("distances", queries)?;
         check::shape("distances", "the row splits", &lists.splits, &[queries.rows() + 1])?;
-        check::device("distances", "the list", &lists.splits, self.positions.device())?;
+        check::device("distances", "the list", &lists.splits, self.batch.positions.device())?;
         let radii = radii.map(|radii| queries.checked_radii("distances", radii)).transpose()?;
-        let (points, queries) = (&self.positions, &queries.positions);
+        let (points, queries) = (&self.batch.positions, &queries.batch.positions);
         on_device!(points.device(), points::search::distances(points, queries, lists, metric, radii.as_ref()))
     }
 
@@ -137,32 +105,42 @@ impl Cloud {
         if let Some(tree) = self.tree.get() {
             return Ok(tree);
         }
-        let tree = match self.positions.device() {
-            Device::Cpu if self.positions.dtype() == DType::F32 => Tree::F32(CpuTree::new(self)?),
-            Device::Cpu => Tree::F64(CpuTree::new(self)?),
+        let tree = match self.batch.positions.device() {
+            Device::Cpu if self.batch.positions.dtype() == DType::F32 => Tree::F32(CpuTree::new(&self.batch)?),
+            Device::Cpu => Tree::F64(CpuTree::new(&self.batch)?),
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Tree::Cuda(crate::cuda::points::search::Tree::new(self)?),
+            Device::Cuda(_) => Tree::Cuda(crate::cuda::points::search::Tree::new(&self.batch)?),
             other => return Err(check::unsupported_device(other)),
         };
         Ok(self.tree.get_or_init(|| tree))
     }
 
-    fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
-        let (own, other) = (self.items.len() - 1, queries.items.len() - 1);
+    pub(super) fn check_queries(&self, op: &str, queries: &Self) -> Result<()> {
+        let (own, other) = (self.batch.items.len() - 1, queries.batch.items.len() - 1);
         if own != other {
             bail!("{op}: the points have {own} batch items, but the queries have {other}")
         }
-        check::dtype(op, "the queries", &queries.positions, self.positions.dtype())?;
-        check::device(op, "the queries", &queries.positions, self.positions.device())
+        check::dtype(op, "the queries", &queries.batch.positions, self.batch.positions.dtype())?;
+        check::device(op, "the queries", &queries.batch.positions, self.batch.positions.device())
     }
 
     fn checked_radii(&self, op: &str, radii: &Tensor) -> Result<Tensor> {
         if radii.dims() != [1] {
             check::shape(op, "the radii", radii, &[self.rows()])?;
         }
-        check::dtype(op, "the radii", radii, self.positions.dtype())?;
-        check::device(op, "the radii", radii, self.positions.device())?;
+        check::dtype(op, "the radii", radii, self.batch.positions.dtype())?;
+        check::device(op, "the radii", radii, self.batch.positions.device())?;
         packed(radii)
+    }
+}
+
+/// `error` after the name of `op`. A backtrace stays unprinted, since that takes memory which may just have run out.
+fn named(op: &str, error: Error) -> Error {
+    match error {
+        Error::WithBacktrace { inner, backtrace } => {
+            Error::WithBacktrace { inner: named(op, *inner).into(), backtrace }
+        }
+        error => Error::Msg(format!("{op}: {error}")),
     }
 }
 

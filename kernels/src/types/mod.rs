@@ -7,4 +7,5 @@ pub(crate) mod lists;
 pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod optim;
+pub(crate) mod points;
 pub(crate) mod view;

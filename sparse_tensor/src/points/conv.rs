@@ -5,19 +5,21 @@ use candle_minkowski_coordinate_map::points::NeighborList;
 use candle_minkowski_kernels::lists::RowLists;
 use candle_minkowski_kernels::points::conv::{Edges, Products, Slots};
 use candle_minkowski_kernels::points::{lists, values};
-use candle_minkowski_kernels::{check, rows};
+use candle_minkowski_kernels::{View, check, rows};
 
+use super::snapshot::Snapshot;
 use super::sum::runs;
-use crate::autograd::attach;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
 
-/// The inputs that feed each output, and how much each counts. A clone shares its tensors.
+/// The inputs that feed each output, and how much each counts. It copies the importances, and a clone shares them.
 ///
 /// The list has a row per output, for the transposed convolutions too.
 #[derive(Clone, Debug)]
 pub struct Neighborhood {
     list: NeighborList,
-    neighbor_importance: Option<Tensor>,
-    point_importance: Option<Tensor>,
+    neighbor_importance: Option<Snapshot>,
+    point_importance: Option<Snapshot>,
 }
 
 impl Neighborhood {
@@ -28,13 +30,13 @@ impl Neighborhood {
 
     /// A factor per edge. Normalisation divides by their sum instead of their number.
     pub fn neighbor_importance(self, importance: &Tensor) -> Self {
-        Self { neighbor_importance: Some(importance.clone()), ..self }
+        Self { neighbor_importance: Some(Snapshot::of(importance)), ..self }
     }
 
     /// A factor per input, or per output in a transposed convolution. Normalisation leaves it out.
     #[doc(alias("inp_importance", "out_importance"))]
     pub fn point_importance(self, importance: &Tensor) -> Self {
-        Self { point_importance: Some(importance.clone()), ..self }
+        Self { point_importance: Some(Snapshot::of(importance)), ..self }
     }
 
     /// The list of edges.
@@ -45,15 +47,9 @@ impl Neighborhood {
 
 /// The options of every convolution on a neighbour list.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct ConvOptions {
-    /// Divides by the total importance of each output's edges, or each input's in a transposed convolution, unless
-    /// that is 0. Off by default.
-    pub normalize: bool,
-    /// The bytes of working memory to stay within, 64 MiB by default. It never changes a bit of the results. One block
-    /// of rows is always worked on, however low this is.
-    #[doc(alias = "max_temp_mem_MB")]
-    pub max_temp_memory: usize,
+    normalize: bool,
+    max_temp_memory: usize,
 }
 
 impl Default for ConvOptions {
@@ -63,12 +59,15 @@ impl Default for ConvOptions {
 }
 
 impl ConvOptions {
-    /// Sets whether to divide by the total importance of the edges.
+    /// Sets whether to divide by the total importance of each output's edges, or each input's in a transposed
+    /// convolution, unless that is 0. Off by default.
     pub fn normalize(self, normalize: bool) -> Self {
         Self { normalize, ..self }
     }
 
-    /// Sets the bytes of working memory to stay within.
+    /// Sets the bytes of working memory to stay within, 64 MiB by default. It never changes a bit of the results. One
+    /// block of rows is always worked on, however low this is.
+    #[doc(alias = "max_temp_mem_MB")]
     pub fn max_temp_memory(self, max_temp_memory: usize) -> Self {
         Self { max_temp_memory, ..self }
     }
@@ -143,53 +142,35 @@ impl Convolution<'_> {
         if filters.dtype() != features.dtype() && filters.dtype() != wide {
             bail!("{op}: {} features do not go with {} filters", features.dtype().as_str(), filters.dtype().as_str())
         }
-        let edges = self.edges(slots)?;
-        let products = Products { filters: Some(&rows::packed(filters)?.reshape(shape)?), partner: None, memory };
-        let (Some(out), _) = edges.apply(op, &rows::cast(features, wide)?, products)? else {
-            bail!("{op}: the kernel gave no result")
-        };
-        let output = rows::cast(&out, features.dtype())?;
-
-        attach(op, &[features, filters], output, move |saved| {
-            let turned_filters = saved.inputs[1].reshape(shape)?.transpose(1, 2)?;
-            let products = Products {
-                filters: saved.wants(0).then_some(&turned_filters),
-                partner: saved.wants(1).then_some(&saved.inputs[0]),
-                memory,
-            };
-            let (of_features, turned) =
-                adjoint(&edges, &list)?.apply(op, &rows::cast(saved.gradient, wide)?, products)?;
-            Ok(vec![of_features, turned.map(|turned| turned.transpose(1, 2)).transpose()?])
-        })
+        apply(OverEdges { op, edges: self.edges(slots)?, list, shape, memory }, &[features, filters])
     }
 
     fn edges(self, slots: Slots) -> Result<Edges> {
         let (op, Neighborhood { list, neighbor_importance, point_importance }) = (self.name, self.neighborhood);
         let points = if self.transposed { list.num_rows() } else { list.num_points() };
-        for (name, importance, len) in [
-            ("the neighbour importance", neighbor_importance, list.num_edges()),
-            ("the point importance", point_importance, points),
-        ] {
-            let Some(importance) = importance else { continue };
-            values::constant(op, name, importance)?;
+        let checked = |name, importance: &Option<Snapshot>, len| -> Result<_> {
+            let Some(importance) = importance else { return Ok(None) };
+            let importance = importance.get(op, name)?;
             check::float(op, name, importance)?;
             check::shape(op, name, importance, &[len])?;
             check::device(op, name, importance, list.device())?;
-        }
+            Ok(Some(importance.clone()))
+        };
+        let edge_importance = checked("the neighbour importance", neighbor_importance, list.num_edges())?;
         Ok(Edges {
             lists: list.lists().clone(),
             rows_are_centres: !self.transposed,
-            edge_importance: neighbor_importance.clone(),
-            point_importance: point_importance.clone(),
-            divisors: self.options.normalize.then(|| self.total_importance()).transpose()?,
+            point_importance: checked("the point importance", point_importance, points)?,
+            divisors: self.options.normalize.then(|| self.total_importance(edge_importance.as_ref())).transpose()?,
+            edge_importance,
             slots,
         })
     }
 
     /// The sum of the edges' importance per output, or per input if transposed.
-    fn total_importance(self) -> Result<Tensor> {
-        let Neighborhood { list, neighbor_importance, .. } = self.neighborhood;
-        let Some(importance) = neighbor_importance else {
+    fn total_importance(self, edge_importance: Option<&Tensor>) -> Result<Tensor> {
+        let list = &self.neighborhood.list;
+        let Some(importance) = edge_importance else {
             return lists::lengths(if self.transposed { list.inverse()? } else { list }.lists());
         };
         let edges = if self.transposed {
@@ -199,6 +180,48 @@ impl Convolution<'_> {
             runs(list.row_splits(), list.num_edges())?
         };
         lists::sum(self.name, &edges, &rows::cast(importance, DType::F64)?.unsqueeze(1)?, false)?.squeeze(1)
+    }
+}
+
+/// Takes the features and the filters.
+struct OverEdges {
+    op: &'static str,
+    edges: Edges,
+    list: NeighborList,
+    /// The slots, input channels and output channels.
+    shape: (usize, usize, usize),
+    memory: usize,
+}
+
+impl OverEdges {
+    fn filters(&self, inputs: Inputs) -> Result<Tensor> {
+        inputs[1].packed()?.reshape(self.shape)?.to_tensor()
+    }
+}
+
+fn widened(x: &View) -> Result<Tensor> {
+    x.cast(check::wide(x.dtype()))?.to_tensor()
+}
+
+impl Op for OverEdges {
+    const NAME: &'static str = "point convolution";
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        let products = Products { filters: Some(&self.filters(inputs)?), partner: None, memory: self.memory };
+        let (Some(out), _) = self.edges.apply(self.op, &widened(&inputs[0])?, products)? else {
+            bail!("{}: the kernel gave no result", self.op)
+        };
+        Ok((rows::cast(&out, inputs[0].dtype())?, ()))
+    }
+
+    fn backward(&self, inputs: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        let turned_filters = inputs.if_wanted(0, || self.filters(inputs)?.transpose(1, 2))?;
+        let features = inputs.if_wanted(1, || inputs[0].to_tensor())?;
+        let products = Products { filters: turned_filters.as_ref(), partner: features.as_ref(), memory: self.memory };
+        let (of_features, turned) =
+            adjoint(&self.edges, &self.list)?.apply(self.op, &widened(output.gradient)?, products)?;
+        Ok(vec![of_features, turned.map(|turned| turned.transpose(1, 2)).transpose()?])
     }
 }
 

@@ -5,7 +5,8 @@ use candle_minkowski_kernels::lists::{RowLists, SumOptions};
 use candle_minkowski_kernels::points::{values, voxels};
 use candle_minkowski_kernels::{check, rows};
 
-use crate::autograd::attach;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
 
 const OP: &str = "trilinear_devoxelize";
 
@@ -35,10 +36,27 @@ pub fn trilinear_devoxelize(features: &Tensor, coordinates: &Tensor) -> Result<T
     let places = side * side * side;
     let lists = RowLists::from_table(&corners.rows.reshape((items * samples, 8))?, items * places)?
         .with_weights(&corners.weights.flatten_all()?)?;
-    let output = sum_per_channel(&lists, &rows::packed(features)?.flatten_from(2)?, samples)?;
-    attach(OP, &[features], output, move |saved| {
-        Ok(vec![Some(sum_per_channel(&lists.transposed()?, saved.gradient, places)?)])
-    })
+    apply(Devoxelize { lists, samples, places }, &[features])
+}
+
+struct Devoxelize {
+    /// The corners of each sample.
+    lists: RowLists,
+    samples: usize,
+    places: usize,
+}
+
+impl Op for Devoxelize {
+    const NAME: &'static str = OP;
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        Ok((sum_per_channel(&self.lists, &inputs[0].packed()?.to_tensor()?.flatten_from(2)?, self.samples)?, ()))
+    }
+
+    fn backward(&self, _: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        Ok(vec![Some(sum_per_channel(&self.lists.transposed()?, &output.gradient.to_tensor()?, self.places)?)])
+    }
 }
 
 /// [`RowLists::sum`] from `[items, channels, sources]` to `[items, channels, targets]`.

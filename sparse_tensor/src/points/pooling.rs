@@ -4,11 +4,12 @@ use candle_core::{DType, Result, Tensor, bail};
 use candle_minkowski_coordinate_map::points::Points;
 use candle_minkowski_kernels::lists::{RowLists, SumOptions};
 use candle_minkowski_kernels::points::lists;
-use candle_minkowski_kernels::points::voxels::{self, Axis, Occupied};
+use candle_minkowski_kernels::points::voxels::{self, Axis, Sorting};
 use candle_minkowski_kernels::{check, rows};
 
 use crate::SparseTensor;
-use crate::autograd::attach;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
 
 const OP: &str = "voxel_pooling";
 
@@ -40,12 +41,9 @@ pub enum FeatureMode {
 
 /// The modes of [`voxel_pooling`]. Both average by default.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct VoxelPoolingConfig {
-    /// Where a voxel's pooled point lies.
-    pub position_fn: PositionMode,
-    /// How a voxel's features are pooled.
-    pub feature_fn: FeatureMode,
+    position_fn: PositionMode,
+    feature_fn: FeatureMode,
 }
 
 impl VoxelPoolingConfig {
@@ -108,9 +106,9 @@ pub fn voxel_pooling(
     if !matches!(features.dtype(), DType::I32 | DType::I64) && check::float(OP, "the features", features).is_err() {
         bail!("{OP}: the features must be floats, i32 or i64, not {}", features.dtype().as_str())
     }
-    let (positions, axis) = (points.positions(), Axis::endless(OP, voxel_size, points.dtype())?);
+    let (positions, axis) = (points.checked_positions(), Axis::endless(OP, voxel_size, points.dtype())?);
     let cells = voxels::cells(OP, positions, points.row_splits(), &[axis; 3])?;
-    let grid = voxels::occupied(OP, &cells, points.batch_size(), false)?;
+    let grid = voxels::occupied(OP, &cells, points.batch_size(), Sorting::FromFirstAxis)?;
 
     // Each point's voxel centre, and each voxel's point nearest to that.
     let central = || -> Result<_> {
@@ -122,32 +120,47 @@ pub fn voxel_pooling(
         PositionMode::NearestNeighbor => rows::gather(positions, &central()?.1)?,
         PositionMode::Center => central().and_then(|(centres, nearest)| rows::gather(&centres, &nearest))?,
     };
+    let pool = |maximum| {
+        apply(
+            PoolVoxels { members: grid.members.clone(), voxel_of_point: grid.voxel_of_point.clone(), maximum },
+            &[features],
+        )
+    };
     let features = match config.feature_fn {
-        FeatureMode::Average => average(features, &grid)?,
+        FeatureMode::Average => pool(false)?,
         FeatureMode::NearestNeighbor => crate::ops::rows::select(features, &central()?.1)?,
-        FeatureMode::Max => maximum(features, &grid)?,
+        FeatureMode::Max => pool(true)?,
     };
     let points = Points::batched(&pooled_positions, &lists::host_splits(&grid.items)?)?;
-    Ok(PooledPoints { points, features, coordinates: grid.coordinates, voxel_of_point: grid.voxel_of_point })
+    // The backward pass keeps the original.
+    let voxel_of_point = rows::copy(&grid.voxel_of_point)?;
+    Ok(PooledPoints { points, features, coordinates: grid.coordinates, voxel_of_point })
 }
 
-fn average(features: &Tensor, grid: &Occupied) -> Result<Tensor> {
-    let (members, voxel_of_point) = (grid.members.clone(), grid.voxel_of_point.clone());
-    attach(OP, &[features], lists::sum(OP, &members, features, true)?, move |saved| {
-        let options = SumOptions { source_divisors: Some(&lists::lengths(&members)?), ..SumOptions::default() };
-        Ok(vec![Some(to_points(saved.gradient, &voxel_of_point, options)?)])
-    })
+/// The mean or the maximum of each voxel's points. Each point is in one voxel, so the gradient needs no inverted list.
+struct PoolVoxels {
+    members: RowLists,
+    voxel_of_point: Tensor,
+    maximum: bool,
 }
 
-fn maximum(features: &Tensor, grid: &Occupied) -> Result<Tensor> {
-    let ((maxima, winners), voxel_of_point) = (grid.members.max(features)?, grid.voxel_of_point.clone());
-    attach(OP, &[features], maxima, move |saved| {
-        let options = SumOptions { only_for: Some(&winners), ..SumOptions::default() };
-        Ok(vec![Some(to_points(saved.gradient, &voxel_of_point, options)?)])
-    })
-}
+impl Op for PoolVoxels {
+    const NAME: &'static str = OP;
 
-/// Gives each point its share of its voxel's gradient.
-fn to_points(gradient: &Tensor, voxel_of_point: &Tensor, share: SumOptions) -> Result<Tensor> {
-    RowLists::from_table(&voxel_of_point.unsqueeze(1)?, gradient.dim(0)?)?.sum(gradient, share)
+    /// The point that each maximum came from.
+    type Saved = Option<Tensor>;
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, Self::Saved)> {
+        match self.maximum {
+            true => self.members.max(&inputs[0]).map(|(maxima, winners)| (maxima, Some(winners))),
+            false => Ok((lists::sum(OP, &self.members, &inputs[0], true)?, None)),
+        }
+    }
+
+    fn backward(&self, _: Inputs, winners: &Self::Saved, output: Output) -> Result<Gradients> {
+        let lengths = (!self.maximum).then(|| lists::lengths(&self.members)).transpose()?;
+        let share = SumOptions { source_divisors: lengths.as_ref(), only_for: winners.as_ref(), list_divisors: None };
+        let of_point = RowLists::from_table(&self.voxel_of_point.unsqueeze(1)?, self.members.lists())?;
+        Ok(vec![Some(of_point.sum(output.gradient, share)?)])
+    }
 }

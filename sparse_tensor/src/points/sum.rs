@@ -5,7 +5,10 @@ use candle_minkowski_kernels::lists::RowLists;
 use candle_minkowski_kernels::points::{lists, values};
 use candle_minkowski_kernels::{check, rows};
 
-use crate::autograd::attach;
+use crate::autograd::apply;
+use crate::op::{Gradients, Inputs, Op, Output};
+
+const OP: &str = "reduce_subarrays_sum";
 
 /// Sums each run `values[row_splits[i]..row_splits[i + 1]]` along the first axis. An empty run gives zeros.
 ///
@@ -19,14 +22,26 @@ use crate::autograd::attach;
 /// # Ok::<(), candle_core::Error>(())
 /// ```
 pub fn reduce_subarrays_sum(values: &Tensor, row_splits: &Tensor) -> Result<Tensor> {
-    const OP: &str = "reduce_subarrays_sum";
-    let Some((&len, trailing)) = values.dims().split_first() else { bail!("{OP}: a scalar has no rows") };
+    let Some(&len) = values.dims().first() else { bail!("{OP}: a scalar has no rows") };
     check::device(OP, "the row splits", row_splits, values.device())?;
-    let runs = runs(&values::row_splits(OP, "the row splits", row_splits, len)?, len)?;
-    let sums =
-        lists::sum(OP, &runs, &rows::packed(values)?.reshape((len, trailing.iter().product::<usize>()))?, false)?
-            .reshape([&[runs.lists()], trailing].concat())?;
-    attach(OP, &[values], sums, move |saved| Ok(vec![Some(rows::gather(saved.gradient, &runs.owners()?)?)]))
+    apply(SumRuns(runs(&values::row_splits(OP, "the row splits", row_splits, len)?, len)?), &[values])
+}
+
+struct SumRuns(RowLists);
+
+impl Op for SumRuns {
+    const NAME: &'static str = OP;
+    type Saved = ();
+
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
+        let trailing = &inputs[0].dims()[1..];
+        let matrix = inputs[0].packed()?.reshape((self.0.sources(), trailing.iter().product::<usize>()))?;
+        Ok((lists::sum(OP, &self.0, &matrix, false)?.reshape([&[self.0.lists()], trailing].concat())?, ()))
+    }
+
+    fn backward(&self, _: Inputs, (): &(), output: Output) -> Result<Gradients> {
+        Ok(vec![Some(rows::gather(output.gradient, &self.0.owners()?)?)])
+    }
 }
 
 /// Lists that cut `0..len` at `splits`.

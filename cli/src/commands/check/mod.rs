@@ -1,19 +1,15 @@
 //! `minkowski check`: every op and its gradients on a device, against the CPU in `f64`.
 
-mod ops;
-mod points;
+mod catalogue;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor, Var};
-use candle_minkowski::prelude::*;
-use candle_minkowski::{Precision, SparseTensor};
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
+use candle_core::{DType, Device};
+use candle_minkowski::Precision;
 
-use self::ops::Check;
+use self::catalogue::Trial;
 use crate::options::Compute;
 
 #[derive(clap::Args)]
@@ -40,12 +36,12 @@ const FORMATS: [(&str, DType, Precision, f64); 5] = [
 pub fn run(args: Args) -> Result<()> {
     let (device, mut out) = (args.compute.device()?, std::io::stdout());
     let (mut passed, mut failed, mut digest) = (0, 0, DefaultHasher::new());
-    for check in ops::CHECKS.iter().chain(points::CHECKS).filter(|check| check.name.contains(&args.only)) {
+    for check in catalogue::checks().filter(|check| check.name.contains(&args.only)) {
         let results = |dtype, precision, device| Trial::new(args.voxels as usize, dtype, precision, device).run(check);
         let reference = results(DType::F64, Precision::Native, &Device::Cpu)?;
         for (format, dtype, precision, bound) in FORMATS.into_iter().filter(|format| (check.takes)(format.1, format.2))
         {
-            let verdict = results(dtype, precision, &device).and_then(|got| {
+            let verdict = results(dtype, precision, &device).map_err(anyhow::Error::from).and_then(|got| {
                 let bits = |results: &[Vec<f64>]| results.concat().into_iter().map(f64::to_bits).collect::<Vec<_>>();
                 ensure!(bits(&got) == bits(&results(dtype, precision, &device)?), "a second run gave other bits");
                 bits(&got).hash(&mut digest);
@@ -76,92 +72,4 @@ fn largest_error(got: &[Vec<f64>], want: &[Vec<f64>]) -> f64 {
         got.iter().zip(want).map(move |(got, want)| (got - want).abs() / scale)
     });
     errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
-}
-
-/// One run of a check. Its inputs are the same in every format and on every device.
-struct Trial<'a> {
-    voxels: usize,
-    dtype: DType,
-    precision: Precision,
-    device: &'a Device,
-    rng: ChaCha8Rng,
-    variables: Vec<Var>,
-    /// Results beside the output and the gradients, such as coordinates.
-    extras: Vec<Vec<f64>>,
-}
-
-impl<'a> Trial<'a> {
-    fn new(voxels: usize, dtype: DType, precision: Precision, device: &'a Device) -> Self {
-        Self {
-            voxels,
-            dtype,
-            precision,
-            device,
-            rng: ChaCha8Rng::seed_from_u64(0),
-            variables: Vec::new(),
-            extras: Vec::new(),
-        }
-    }
-
-    /// The output, the gradient of each variable, and the extras.
-    fn run(mut self, check: &Check) -> Result<Vec<Vec<f64>>> {
-        let output = (check.op)(&mut self)?;
-        let mut results = vec![values(&output)?];
-        if output.track_op() {
-            let gradients = (&output * self.constant(output.dims(), output.dtype())?)?.backward()?;
-            for variable in &self.variables {
-                results.push(values(gradients.get(variable).ok_or_else(|| anyhow::anyhow!("a gradient is missing"))?)?);
-            }
-        }
-        results.append(&mut self.extras);
-        Ok(results)
-    }
-
-    /// Multiples of 1/64 from -1 to 1 but not 0, which every format holds exactly.
-    fn constant(&mut self, shape: &[usize], dtype: DType) -> candle_core::Result<Tensor> {
-        let draw = |_| f32::from(self.rng.random_range(1..=64i8)) / if self.rng.random() { 64.0 } else { -64.0 };
-        Tensor::from_iter((0..shape.iter().product()).map(draw), &Device::Cpu)?
-            .reshape(shape)?
-            .to_dtype(dtype)?
-            .to_device(self.device)
-    }
-
-    fn variable(&mut self, shape: &[usize], dtype: DType) -> candle_core::Result<Tensor> {
-        let variable = Var::from_tensor(&self.constant(shape, dtype)?)?;
-        self.variables.push(variable.clone());
-        Ok(variable.into_inner())
-    }
-
-    /// Points in three batch items, in a box around the origin with about three cells per point.
-    fn positions(&mut self) -> candle_core::Result<Tensor> {
-        let side = (self.voxels as f32).cbrt();
-        let draw = |at: usize| {
-            if at.is_multiple_of(4) {
-                f32::from(self.rng.random_range(0..3u8) * 2)
-            } else {
-                self.rng.random_range(-0.5..0.5) * side
-            }
-        };
-        Tensor::from_iter((0..4 * self.voxels).map(draw), self.device)?.reshape((self.voxels, 4))
-    }
-
-    fn coordinates(&mut self) -> candle_core::Result<Tensor> {
-        self.positions()?.to_device(&Device::Cpu)?.floor()?.to_dtype(DType::I32)?.to_device(self.device)
-    }
-
-    fn sparse(&mut self, channels: usize) -> candle_core::Result<SparseTensor> {
-        SparseTensor::new(self.variable(&[self.voxels, channels], self.dtype)?, &self.coordinates()?)
-    }
-
-    /// The features of a result, whose coordinates must come in the CPU's order.
-    fn features(&mut self, result: SparseTensor) -> candle_core::Result<Tensor> {
-        let mut hasher = DefaultHasher::new();
-        result.coordinates()?.to_device(&Device::Cpu)?.to_vec2::<i32>()?.hash(&mut hasher);
-        self.extras.push((0..64).map(|bit| (hasher.finish() >> bit & 1) as f64).collect());
-        Ok(result.features().clone())
-    }
-}
-
-fn values(tensor: &Tensor) -> candle_core::Result<Vec<f64>> {
-    tensor.detach().to_device(&Device::Cpu)?.to_dtype(DType::F64)?.flatten_all()?.to_vec1()
 }

@@ -9,7 +9,7 @@ use super::scalar::Scalar;
 use super::stencil::{BATCH, Stencil};
 use crate::cpu::aligned::Aligned;
 use crate::cpu::memory::{Elements, prefetch, prefetch_run, read, read_some, row};
-use crate::points::conv::{Edges, Slots};
+use crate::types::points::conv::{Edges, Slots};
 
 /// How many edges ahead a source's features are asked for.
 const READ_AHEAD: usize = 16;

@@ -9,10 +9,10 @@ use crate::cuda::conv::{self, Format, SortedTable};
 use crate::cuda::elementwise::combine;
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, typed};
 use crate::cuda::rows::concat_columns;
-use crate::points::conv::{Edges, Products, Slots};
 use crate::types::conv::{Matrices, Orientation};
 use crate::types::elementwise::Operator;
 use crate::types::norm::Epilogue;
+use crate::types::points::conv::{Edges, Products, Slots};
 
 const PATCHES: Module = module!("point_patches");
 

@@ -3,15 +3,15 @@
 use candle_core::{DType, Result, Tensor};
 
 use crate::cuda::launch::{Grid, Module, output, output_like, read_last, typed};
+use crate::cuda::rows::gather_vector;
 use crate::cuda::sort::{group, scan};
-use crate::lists::RowLists;
-use crate::rows::gather;
+use crate::types::lists::RowLists;
 
 pub(super) const LISTS: Module = module!("point_lists");
 
 pub(crate) fn invert(lists: &RowLists, with_origins: bool) -> Result<(Tensor, Tensor, Option<Tensor>)> {
     let (splits, origins) = group(&lists.index, lists.sources)?;
-    Ok((splits, gather(&lists.owners()?, &origins)?, with_origins.then_some(origins)))
+    Ok((splits, gather_vector(&lists.owners()?, &origins)?, with_origins.then_some(origins)))
 }
 
 pub(crate) fn prefixes(lists: &RowLists, chosen: &Tensor, limit: usize) -> Result<(Tensor, Tensor)> {

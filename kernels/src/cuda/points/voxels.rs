@@ -4,10 +4,10 @@ use candle_core::{DType, Result, Tensor};
 
 use super::lists::LISTS;
 use crate::cuda::launch::{Argument, Grid, Module, Numbers, output, output_like, typed};
+use crate::cuda::rows::gather_vector;
 use crate::cuda::sort::argsort;
-use crate::points::voxels::{Axis, Corners, HASH_FACTORS};
-use crate::rows::gather;
 use crate::types::coordinates::{OUT_OF_RANGE, SKIPPED};
+use crate::types::points::voxels::{Axis, Corners};
 
 const VOXELS: Module = module!("point_voxels");
 
@@ -46,9 +46,9 @@ pub(crate) fn sort_rows(matrix: &Tensor, columns: &[usize]) -> Result<Tensor> {
             LISTS.launch("column_keys", device, Grid::over(rows), &[matrix, &rows, &width, column, &order, &keys])?
         };
         let moved = argsort(&keys)?;
-        order = Some(order.map_or(Ok(moved.clone()), |order| gather(&order, &moved))?);
+        order = Some(order.map_or(Ok(moved.clone()), |order| gather_vector(&order, &moved))?);
     }
-    order.map_or_else(|| crate::rows::sequence(rows, 1, device), Ok)
+    order.map_or_else(|| crate::cuda::rows::sequence(rows, 1, device), Ok)
 }
 
 /// `table[index]`, or `MISSING` beyond the table.
@@ -67,14 +67,6 @@ pub(crate) fn centres(positions: &Tensor, cells: &Tensor, size: f64) -> Result<(
     // SAFETY: each tensor has a row per point.
     unsafe { VOXELS.launch(&name, device, Grid::over(rows), &[positions, cells, &rows, &size, &centres, &closeness])? };
     Ok((centres, closeness))
-}
-
-pub(crate) fn buckets(cells: &Tensor, splits: &Tensor) -> Result<Tensor> {
-    let (rows, device, items) = (cells.dim(0)?, cells.device(), splits.elem_count().saturating_sub(1));
-    let (factors, out) = (Numbers::new(HASH_FACTORS)?, output(rows, DType::U32, device)?);
-    // SAFETY: the sizes are those of the tensors, and the kernel checks each row's item.
-    unsafe { LISTS.launch("hash_buckets", device, Grid::over(rows), &[cells, &rows, splits, &items, &factors, &out])? };
-    Ok(out)
 }
 
 pub(crate) fn corners(coordinates: &Tensor, resolution: usize) -> Result<Corners> {

@@ -1,37 +1,19 @@
-//! The ops that `minkowski check` runs.
+//! The ops on sparse tensors and fields.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{DType, Result, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy, soft_iou};
 use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
 use candle_minkowski::*;
 
-use super::{Trial, values};
-
-pub(super) struct Check {
-    pub(super) name: &'static str,
-    /// Whether the check runs in a format.
-    pub(super) takes: fn(DType, Precision) -> bool,
-    pub(super) op: fn(&mut Trial) -> Result<Tensor>,
-}
-
-/// An op with a matrix product, which is all that TF32 changes.
-const fn product(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
-    Check { name, takes: |_, _| true, op }
-}
-
-pub(super) const fn plain(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
-    Check { name, takes: |_, precision| precision == Precision::Native, op }
-}
-
-/// Rounding flips some ReLUs of a network, and with each a whole gradient, so only `f64` has a bound.
-pub(super) const fn exact(name: &'static str, op: fn(&mut Trial) -> Result<Tensor>) -> Check {
-    Check { name, takes: |dtype, _| dtype == DType::F64, op }
-}
+use super::trial::values;
+use super::{Check, Trial, exact, plain, product};
 
 pub(super) const CHECKS: &[Check] = &[
     product("conv 3x3x3", |t| conv(t, [32, 32], Window::cube([3; 3]), Target::Natural)),
     product("conv odd channels", |t| conv(t, [5, 71], Window::cross([3; 3]), Target::Natural)),
+    product("conv dilated", |t| conv(t, [4, 3], Window::cross([3; 3]).dilation(2), Target::Natural)),
+    product("conv custom", |t| conv(t, [4, 3], Window::custom([[0, 0, 1], [5, -1, 0]]), Target::Expanded)),
     product("conv 5x5x5", |t| conv(t, [3, 8], Window::cube([5; 3]), Target::Natural)),
     product("conv strided", |t| conv(t, [72, 96], halving(), Target::Natural)),
     product("conv expanding", |t| conv(t, [4, 4], Window::cube([3; 3]).stride(2), Target::Expanded)),
@@ -47,6 +29,7 @@ pub(super) const CHECKS: &[Check] = &[
     plain("pool sum", |t| unary(t, |x| x.pool(Pooling::Sum, &Window::cube([3; 3]), &Target::Natural))),
     plain("pool average", |t| unary(t, |x| x.pool(Pooling::Average, &halving(), &Target::Natural))),
     plain("pool max", |t| unary(t, |x| x.pool(Pooling::Max, &Window::cube([3; 3]).stride(2), &Target::Natural))),
+    plain("pool large", |t| unary(t, |x| x.pool(Pooling::Max, &Window::cube([4; 3]).stride(4), &Target::Expanded))),
     plain("pool_transpose", |t| {
         unary(t, |x| x.pool(Pooling::Max, &halving(), &Target::Natural)?.pool_transpose(&halving(), &Target::Natural))
     }),
@@ -57,15 +40,24 @@ pub(super) const CHECKS: &[Check] = &[
     plain("broadcast mul", |t| broadcast(t, Broadcast::Mul)),
     plain("broadcast copy", |t| broadcast(t, Broadcast::Copy)),
     plain("broadcast concat", |t| broadcast(t, Broadcast::Concat)),
-    plain("cat", |t| unary(t, |x| SparseTensor::cat(&[x, &x.relu()?]))),
+    plain("cat", |t| unary(t, |x| SparseTensor::cat(&[x, &x.relu()?, &x.leaky_relu(0.5)?, x]))),
     plain("leaky_relu", |t| unary(t, |x| x.leaky_relu(0.25))),
+    plain("activations", |t| {
+        use Activation::*;
+        let (x, all) = (t.sparse(5)?, [Relu6, Elu(0.7), Gelu, Silu, Sigmoid, Tanh, Softplus, Softmax, LogSoftmax]);
+        let results = all.iter().map(|activation| activation.forward(&x)).collect::<Result<Vec<_>>>()?;
+        t.features(SparseTensor::cat(&results.iter().collect::<Vec<_>>())?)
+    }),
     plain("dropout", |t| unary(t, |x| x.dropout(0.5, 3))),
     plain("group_norm", |t| {
         let (weight, bias) = (t.variable(&[33], t.dtype)?, t.variable(&[33], t.dtype)?);
         unary(t, |x| x.group_norm(3, 1e-5, Some((&weight, &bias))))
     }),
-    plain("prune", |t| unary(t, |x| x.prune(&x.features().narrow(1, 0, 1)?.squeeze(1)?.gt(0.0)?))),
-    plain("union", |t| binary(t, |a, b| SparseTensor::union(&[a, b]))),
+    plain("prune", |t| {
+        unary(t, |x| x.prune(&Tensor::from_iter((0..x.rows()).map(|row| u8::from(row * row % 7 < 2)), x.device())?))
+    }),
+    plain("union", |t| binary(t, |a, b| SparseTensor::union(&[a, b, &a.relu()?]))),
+    plain("add in place", |t| unary(t, |x| x + x.relu()?)),
     plain("add", |t| binary(t, |a, b| a + b)),
     plain("sub", |t| binary(t, |a, b| a - b)),
     plain("mul", |t| binary(t, |a, b| a * b)),
@@ -75,8 +67,9 @@ pub(super) const CHECKS: &[Check] = &[
         t.sparse(3)?.to_dense(&ToDenseConfig::default().origin([corner; 3]))
     }),
     plain("from_dense", |t| {
-        let x = SparseTensor::from_dense(&t.variable(&[2, 2, 9, 7], t.dtype)?.relu()?, &FromDenseConfig::default())?;
-        t.features(x)
+        let signs = t.constant(&[2, 2, 9, 7], t.dtype)?.relu()?.sign()?;
+        let grid = (t.variable(signs.dims(), t.dtype)? * (signs * t.voxels.min(1) as f64)?)?;
+        t.features(SparseTensor::from_dense(&grid, &FromDenseConfig::default())?)
     }),
     plain("voxelize first", |t| voxelized(t, |points| points.voxelize(Reduction::First))),
     plain("voxelize average", |t| voxelized(t, |points| points.voxelize_at(2, Reduction::Average))),
@@ -86,15 +79,18 @@ pub(super) const CHECKS: &[Check] = &[
     plain("cat_slice", |t| Ok(field(t)?.cat_slice(&t.sparse(4)?)?.features().clone())),
     plain("interpolate", |t| t.sparse(9)?.interpolate(&t.positions()?, MissingCorners::Zero)),
     plain("interpolate renormalized", |t| t.sparse(9)?.interpolate(&t.positions()?, MissingCorners::Renormalize)),
+    plain("split and collate", |t| {
+        let x = t.sparse(4)?;
+        let samples = [x.sample(2)?, x.sample(1)?].into_iter().chain(x.split()?.into_iter().rev());
+        Ok(collate(&samples.map(|sample| (sample.features, sample.coordinates)).collect::<Vec<_>>())?.0)
+    }),
     plain("cross_entropy", |t| loss(t, cross_entropy)),
     plain("soft_iou", |t| loss(t, soft_iou)),
     plain("adamw", |t| optimize::<AdamW>(t, AdamWConfig::new(0.05))),
     plain("sgd", |t| optimize::<Sgd>(t, SgdConfig::new(0.05).momentum(0.9).weight_decay(0.1))),
     exact("minkunet", |t| {
-        let (parameters, config) =
-            (Parameters::new(0), MinkUNetConfig::new([1; 8], [4, 6, 4, 4, 4, 6, 4, 4]).stem(4, 3));
-        let net = MinkUNet::new(3, 5, &config, parameters.builder(t.dtype, t.device))?;
-        t.variables.extend(parameters.trainable());
+        let config = MinkUNetConfig::new([1; 8], [4, 6, 4, 4, 4, 6, 4, 4]).stem(4, 3);
+        let net = MinkUNet::new(3, 5, &config, t.parameters.builder(t.dtype, t.device))?;
         let logits = net.forward_t(&t.sparse(3)?, true)?;
         t.features(logits)
     }),
@@ -123,13 +119,11 @@ fn conv_transpose(t: &mut Trial, target: Target) -> Result<Tensor> {
 
 /// Mixed precision: the parameters of a half-precision run are `f32`.
 fn conv_norm(t: &mut Trial, train: bool) -> Result<Tensor> {
-    let parameters = Parameters::new(0);
-    let vb = parameters.builder(if t.dtype == DType::F64 { DType::F64 } else { DType::F32 }, t.device);
+    let vb = t.parameters.builder(if t.dtype == DType::F64 { DType::F64 } else { DType::F32 }, t.device);
     let norm = BatchNorm::new(24, BatchNormConfig::default(), vb.pp("norm"))?;
     let mut layer =
         ConvNorm::new(Conv::new(16, 24, halving(), vb.pp("conv"))?, norm.clone()).activation(Activation::Identity);
     layer.set_precision(t.precision)?;
-    t.variables.extend(parameters.trainable());
     let y = layer.forward_t(&t.sparse(16)?, train)?;
     t.extras.extend([values(norm.running_mean())?, values(norm.running_var())?]);
     t.features(y)
@@ -147,7 +141,7 @@ fn binary(t: &mut Trial, op: fn(&SparseTensor, &SparseTensor) -> Result<SparseTe
 }
 
 fn broadcast(t: &mut Trial, mode: Broadcast) -> Result<Tensor> {
-    let global = t.variable(&[3, 33], t.dtype)?;
+    let global = t.variable(&[t.voxels.min(3), 33], t.dtype)?;
     // The copy takes nothing from the rows but their batch items, so they join again to have a gradient.
     unary(t, |x| {
         SparseTensor::cat(&[x, &x.broadcast(mode, &x.global_pool(Pooling::Sum)?.with_features(global.clone())?)?])
@@ -171,10 +165,10 @@ fn loss(t: &mut Trial, loss: fn(&Tensor, &Tensor, &LossConfig) -> Result<Tensor>
 }
 
 fn optimize<O: Optimizer>(t: &mut Trial, config: O::Config) -> Result<Tensor> {
-    let x = t.variable(&[t.voxels, 5], t.dtype)?;
-    let mut optimizer = O::new(t.variables.clone(), config)?;
+    let x = Var::from_tensor(&t.constant(&[t.voxels.max(1), 5], t.dtype)?)?;
+    let mut optimizer = O::new(vec![x.clone()], config)?;
     for _ in 0..3 {
-        optimizer.backward_step(&(&x * t.constant(x.dims(), t.dtype)?)?)?;
+        optimizer.backward_step(&(x.as_tensor() * t.constant(x.dims(), t.dtype)?)?)?;
     }
-    Ok(x.detach())
+    Ok(x.as_detached_tensor())
 }

@@ -1,10 +1,10 @@
-//! The ops on float positions that `minkowski check` runs.
+//! The ops on float positions.
 
 use candle_core::{DType, Result, Tensor};
 use candle_minkowski::points::*;
 
-use super::ops::{Check, exact, plain};
-use super::{Trial, values};
+use super::trial::values;
+use super::{Check, Trial, exact, plain};
 
 /// About 20 neighbours at the density of [`Trial::positions`].
 const RADIUS: f64 = 2.5;
@@ -21,6 +21,12 @@ pub(super) const CHECKS: &[Check] = &[
     exact("build_spatial_hash_table", |t| {
         let table = SpatialHashTable::new(&points(t)?, 0.5, &HashTableConfig::default().size_factor(0.3))?;
         listed(t, table.buckets())
+    }),
+    exact("fixed_radius_search in a table", |t| {
+        search(t, |_, p, config| {
+            let table = SpatialHashTable::new(p, RADIUS, &HashTableConfig::default().size_factor(1.0))?;
+            table.fixed_radius_search(p, p, RADIUS, config)
+        })
     }),
     exact("invert_neighbors_list", |t| {
         let (_, list) = neighbours(t)?;
