@@ -6,7 +6,7 @@ use super::float::Float;
 use super::memory::{fill_elements, fill_rows, read, read_span, row, tensor};
 
 pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
-    if x.stride() == [1] {
+    if x.is_contiguous() && matches!(x.rank(), 1 | 2) {
         return with_number!(x.dtype(), T => {
             let source = &*read::<T>(x)?;
             tensor(fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range]))?, x.shape())
