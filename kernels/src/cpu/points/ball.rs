@@ -3,7 +3,7 @@
 //! The queries of a group are close together, so they share one look into the index. Its candidates are sorted by
 //! index once, and each query then picks its own from them, already in order.
 
-use super::block::{Block, Bounds, LANES, Point, lanes};
+use super::block::{Block, Bounds, LANES, Point};
 use super::collect::{Allocation, Rows};
 use super::scalar::Scalar;
 use crate::cpu::tasks::vectorized;
@@ -105,7 +105,7 @@ impl<R: Scalar> Ball<'_, R> {
             || {
                 for at in 0..near.len() {
                     let block = block(at);
-                    let inside = lanes(block.mask(&block.distances_to_box(&region.bounds, self.metric), region.limit));
+                    let inside = block.within(&block.distances_to_box(&region.bounds, self.metric), region.limit);
                     keys.extend(inside.map(|lane| u64::from(block.index[lane]) << 32 | (at * LANES + lane) as u64));
                 }
             },
@@ -122,24 +122,18 @@ impl<R: Scalar> Ball<'_, R> {
         Ok(true)
     }
 
-    /// The mask of the neighbours of `query` in a block.
-    #[inline(always)]
-    fn neighbours(&self, block: &Block<R>, query: [R; 3], limit: R) -> u32 {
-        let inside = block.mask(&block.distances_to_point(query, self.metric), limit);
-        if !self.ignore_query_point {
-            return inside;
-        }
-        // Unlike a square, a difference is zero only between equals.
-        inside & !block.mask(&block.distances_to_point(query, Metric::Linf), R::zero())
-    }
-
     fn count(&self, near: &[u32], query: Point<R>) -> usize {
         let (blocks, limit, mut count) = (self.index.blocks(), self.limit(query), 0);
         vectorized(
             #[inline(always)]
             || {
-                for &block in near {
-                    count += self.neighbours(&blocks[block as usize], query.position, limit).count_ones() as usize;
+                for block in near.iter().map(|&block| &blocks[block as usize]) {
+                    let lanes = block.within(&block.distances_to_point(query.position, self.metric), limit);
+                    if self.ignore_query_point {
+                        count += lanes.filter(|&lane| block.point(lane).position != query.position).count();
+                    } else {
+                        count += lanes.len();
+                    }
                 }
             },
         );
@@ -154,7 +148,14 @@ impl<R: Scalar> Ball<'_, R> {
             #[inline(always)]
             || {
                 for block in candidates {
-                    out.extend(lanes(self.neighbours(block, query.position, limit)).map(|lane| block.index[lane]));
+                    let lanes = block.within(&block.distances_to_point(query.position, self.metric), limit);
+                    if self.ignore_query_point {
+                        let others =
+                            lanes.map(|lane| block.point(lane)).filter(|point| point.position != query.position);
+                        out.extend(others.map(|point| point.index));
+                    } else {
+                        out.extend(lanes.map(|lane| block.index[lane]));
+                    }
                 }
             },
         );

@@ -136,23 +136,18 @@ impl<R: Scalar> Block<R> {
         out
     }
 
-    /// A bit for each lane that holds a point whose distance is at most `limit`.
+    /// The lanes, ascending, that hold a point whose distance is at most `limit`.
     #[inline(always)]
-    pub(super) fn mask(&self, distances: &[R; LANES], limit: R) -> u32 {
+    pub(super) fn within(&self, distances: &[R; LANES], limit: R) -> impl ExactSizeIterator<Item = usize> + use<R> {
         let mut mask = 0u32;
         for (lane, &distance) in distances.iter().enumerate() {
             mask |= u32::from(distance <= limit) << lane;
         }
-        mask & ((1u64 << self.len) - 1) as u32
+        mask &= ((1u64 << self.len) - 1) as u32;
+        (0..mask.count_ones()).map(move |_| {
+            let lane = mask.trailing_zeros() as usize % LANES;
+            mask &= mask - 1;
+            lane
+        })
     }
-}
-
-/// The lanes of a mask, ascending.
-#[inline(always)]
-pub(super) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
-    (0..mask.count_ones()).map(move |_| {
-        let lane = mask.trailing_zeros() as usize % LANES;
-        mask &= mask - 1;
-        lane
-    })
 }

@@ -1,6 +1,6 @@
 //! The k nearest points: a depth-first walk, nearer half first, that skips what cannot beat the k-th best so far.
 
-use super::block::{Block, Bounds, LANES, lanes};
+use super::block::{Block, Bounds, LANES};
 use super::collect::{Allocation, Rows};
 use super::scalar::Scalar;
 use super::tree::{Subtree, Tree};
@@ -81,7 +81,7 @@ impl<R: Scalar> Nearest<'_, R> {
             }
             let leaf = &self.tree.leaves[subtree.first_leaf as usize];
             let distances = leaf.distances_to_point(query, self.metric);
-            let close = lanes(leaf.mask(&distances, R::unrank(worst).0));
+            let close = leaf.within(&distances, R::unrank(worst).0);
             best.extend(close.map(|lane| distances[lane].rank(leaf.index[lane])));
             // Selecting now and then costs a constant per candidate, whatever k is.
             if best.len() >= room {
