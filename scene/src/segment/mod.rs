@@ -11,7 +11,7 @@ use candle_minkowski::Precision;
 use candle_nn::VarBuilder;
 use rayon::prelude::*;
 
-pub use self::file::FileOptions;
+pub use self::file::{FileOptions, Replace};
 use crate::blocks::{Block, Blocks};
 use crate::config::Segmenting;
 use crate::error::ensure;

@@ -11,6 +11,7 @@ use candle_minkowski::{AllReduce, Features};
 use super::Trainer;
 use super::batch::Batch;
 use super::checkpoint::{Checkpoint, Position};
+use super::fingerprint::Fingerprint;
 use super::optimizer::AnyOptimizer;
 use crate::error::{bail, ensure};
 use crate::input::Input;
@@ -126,7 +127,7 @@ impl<'a> Learner<'a> {
         Ok(weights)
     }
 
-    pub fn checkpoint(&self, position: Position, data: u64) -> Result<Checkpoint> {
+    pub fn checkpoint(&self, position: Position, data: Fingerprint) -> Result<Checkpoint> {
         let (weights, optimizer) = (self.finite_weights(position.step)?, on_cpu(&self.optimizer.state()?)?);
         Ok(Checkpoint {
             config: self.trainer.config.clone(),
@@ -138,8 +139,11 @@ impl<'a> Learner<'a> {
         })
     }
 
-    pub fn restore(&mut self, checkpoint: &Checkpoint, data: u64) -> Result<()> {
-        ensure!(checkpoint.data == data, "this run was started on other training data: resume it with the same files");
+    pub fn restore(&mut self, checkpoint: &Checkpoint, data: Fingerprint) -> Result<()> {
+        ensure!(
+            checkpoint.data.matches(data),
+            "this run was started on other training data: resume it with the same files"
+        );
         self.parameters.load(&checkpoint.weights)?;
         self.network.seek(checkpoint.position.step as u64);
         Ok(self.optimizer.load_state(&checkpoint.optimizer)?)

@@ -111,7 +111,7 @@ fn measure(args: &Args, group: Group, variant: &str) -> Result<()> {
     if args.profile && matches!(group, Group::Infer | Group::Train) {
         let mut lap = Lap { start: Instant::now(), profile: Some(Default::default()) };
         step(&mut lap)?;
-        crate::terminal::note(lap.profile.unwrap_or_default());
+        crate::terminal::note_lines(lap.profile.unwrap_or_default());
     }
     Ok(())
 }
