@@ -5,6 +5,7 @@ mod files;
 mod interrupt;
 mod job;
 mod options;
+mod receipt;
 mod terminal;
 
 use std::process::ExitCode;
@@ -23,7 +24,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let threads = command.compute().and_then(options::Compute::threads);
+    let threads = Some(options::threads(command.compute()));
     let settings = [
         // Rayon's pool and candle's own are each set up once, from the environment.
         ("RAYON_NUM_THREADS", threads),
@@ -46,9 +47,12 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of our output, such as `head`, has seen enough.
         Err(error) if error.downcast_ref().is_some_and(terminal::is_broken_pipe) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
-            ExitCode::from(if interrupt::requested() { interrupt::EXIT_CODE } else { 1 })
-        }
+        Err(error) => ExitCode::from(report(&error)),
     }
+}
+
+/// Prints the error that ends the process, and returns its exit status.
+fn report(error: &anyhow::Error) -> u8 {
+    terminal::note(format_args!("error: {error:#}"));
+    if interrupt::requested() { interrupt::EXIT_CODE } else { 1 }
 }

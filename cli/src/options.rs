@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device};
+use candle_minkowski_scene::io::ReadOptions;
 use candle_minkowski_scene::{self as scene, Model, Segmenter, Units};
 use clap::ValueEnum;
 
@@ -12,7 +13,7 @@ use clap::ValueEnum;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compute")]
 pub struct Compute {
-    /// CPU threads to use [default: all cores]
+    /// The most CPU threads to use [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// cpu, cuda or cuda:N
@@ -20,12 +21,15 @@ pub struct Compute {
     device: DeviceName,
 }
 
-impl Compute {
-    /// `main` applies this before any pool starts.
-    pub fn threads(&self) -> Option<usize> {
-        self.threads.map(usize::from)
-    }
+/// The size of every pool: what was asked for, up to the cores that this process may use. Threads beyond those, as in
+/// a container with a CPU limit, only spin. `main` applies this before any pool starts.
+pub fn threads(compute: Option<&Compute>) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let inherited = || std::env::var("RAYON_NUM_THREADS").ok()?.parse().ok().filter(|&threads| threads > 0);
+    compute.and_then(|compute| compute.threads).map(usize::from).or_else(inherited).map_or(cores, |n| n.min(cores))
+}
 
+impl Compute {
     pub fn device(&self) -> Result<Device> {
         self.device_of_rank(0)
     }
@@ -110,14 +114,17 @@ impl From<Preset> for scene::Preset {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum UnitName {
+enum UnitName {
     #[value(aliases = ["metres", "meters"])]
     M,
     Cm,
     Mm,
+    Km,
     #[value(alias = "feet")]
     Ft,
     UsFt,
+    In,
+    Yd,
 }
 
 impl From<UnitName> for Units {
@@ -128,7 +135,30 @@ impl From<UnitName> for Units {
             UnitName::Mm => Self::uniform(0.001),
             UnitName::Ft => Self::FEET,
             UnitName::UsFt => Self::US_SURVEY_FEET,
+            UnitName::Km => Self::uniform(1000.0),
+            UnitName::In => Self::uniform(0.0254),
+            UnitName::Yd => Self::uniform(0.9144),
         }
+    }
+}
+
+/// What the user knows about the point files.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Point files")]
+pub struct Reading {
+    /// The unit of the coordinates, whatever the files state
+    #[arg(long, value_enum)]
+    units: Option<UnitName>,
+    /// The name of every column of text, .bin and plain NumPy files, as in id,x,y,z,intensity
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    columns: Vec<String>,
+}
+
+impl Reading {
+    pub fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::from(self.units.map(Units::from));
+        options.columns = self.columns.iter().map(|name| name.trim().to_owned()).collect();
+        options
     }
 }
 
@@ -138,10 +168,10 @@ impl From<UnitName> for Units {
 pub struct Inference {
     /// A model file from `train` or `import` [default: the built-in aerial model]
     #[arg(long, value_name = "FILE")]
-    pub model: Option<PathBuf>,
+    model: Option<PathBuf>,
     /// The number format of the network's arithmetic
     #[arg(long, value_enum, default_value_t)]
-    precision: Precision,
+    pub precision: Precision,
     /// Average over this many turned views [default: the model's]
     #[arg(long, value_name = "N")]
     views: Option<usize>,
@@ -151,16 +181,16 @@ pub struct Inference {
     /// How far each block sees beyond its own points [default: the model's]
     #[arg(long, value_name = "METRES")]
     margin: Option<f64>,
-    /// The unit of the coordinates, whatever the files state
-    #[arg(long, value_enum)]
-    units: Option<UnitName>,
 }
 
 impl Inference {
-    pub fn segmenter(&self, device: &Device) -> Result<Segmenter> {
-        let model = self.model.as_ref().map_or_else(Model::built_in, Model::read)?;
+    pub fn model(&self) -> Result<Model> {
+        Ok(self.model.as_ref().map_or_else(Model::built_in, Model::read)?)
+    }
+
+    pub fn segmenter(&self, model: &Model, device: &Device) -> Result<Segmenter> {
         let name = || self.model.as_ref().map_or("the built-in model".into(), |path| path.display().to_string());
-        let mut segmenter = Segmenter::new(&model, self.precision.dtype(), device).with_context(name)?;
+        let mut segmenter = Segmenter::new(model, self.precision.dtype(), device).with_context(name)?;
         segmenter.set_precision(self.precision.products())?;
         let mut settings = model.config().segmenting.clone();
         settings.views = self.views.unwrap_or(settings.views);
@@ -168,9 +198,5 @@ impl Inference {
         settings.margin = self.margin.unwrap_or(settings.margin);
         segmenter.set_segmenting(settings)?;
         Ok(segmenter)
-    }
-
-    pub fn units(&self) -> Option<Units> {
-        self.units.map(Units::from)
     }
 }

@@ -6,15 +6,31 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Once;
 
-use candle_minkowski_scene::{Config, Confusion, Event, Source, Step, Units};
+use candle_minkowski_scene::{Config, Confusion, Event, PointCloud, Source, Step, Units};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::interrupt;
 
-/// A line on standard error. If that is closed the work goes on, where `eprintln!` would panic.
+/// A line on standard error.
 pub fn note(message: impl Display) {
+    note_lines(printable(message));
+}
+
+/// Text of our own on standard error. If that is closed the work goes on, where `eprintln!` would panic.
+pub fn note_lines(text: impl Display) {
     // One write, so that the lines of several processes do not mix.
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Spells out what a terminal would obey, since the names of files and fields may hold anything.
+pub fn printable(text: impl Display) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string().chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Names a file that is the result of a command, on standard output.
+pub fn wrote(path: &Path) -> io::Result<()> {
+    writeln!(io::stdout(), "wrote {}", printable(path.display()))
 }
 
 pub fn is_broken_pipe(error: &io::Error) -> bool {
@@ -32,10 +48,16 @@ pub fn silence_caught_panics() {
     }));
 }
 
-/// Says so when coordinates are converted, and the first time that metres are assumed.
-pub fn note_units(path: &Path, units: Units) {
+/// Passes on what the library noted about a file.
+pub fn note_remarks(path: &Path, cloud: &PointCloud) {
+    cloud.notes().iter().for_each(|remark| note(format_args!("note: {}: {remark}", path.display())));
+}
+
+/// Also says so when coordinates are converted, and the first time that metres are assumed.
+pub fn note_input(path: &Path, cloud: &PointCloud) {
     static ASSUMED: Once = Once::new();
-    let path = path.display();
+    note_remarks(path, cloud);
+    let (path, units) = (path.display(), cloud.units());
     match units {
         Units::METRES => {}
         Units::Unstated => ASSUMED.call_once(|| {
@@ -52,7 +74,7 @@ fn bar(template: &str) -> ProgressBar {
 
 /// A callback that shows how far the labelling of a file is.
 pub fn labelling(name: impl Display) -> impl FnMut(usize, usize) -> ControlFlow<()> {
-    let bar = bar("{prefix} [{bar:30}] {human_pos}/{human_len} points, {eta} left").with_prefix(name.to_string());
+    let bar = bar("{prefix} [{bar:30}] {human_pos}/{human_len} points, {eta} left").with_prefix(printable(name));
     move |done, points| {
         bar.set_length(points as u64);
         bar.set_position(done as u64);
@@ -79,7 +101,7 @@ impl TrainingDisplay {
         match event {
             Event::Loaded { source: Source::File(path), cloud, .. } => {
                 note(format_args!("read {}: {} points", path.display(), HumanCount(cloud.len() as u64)));
-                note_units(path, cloud.units());
+                note_input(path, cloud);
             }
             Event::Started { done, class_points, parameters, .. } => {
                 let (parameters, points) = (HumanCount(parameters as u64), HumanCount(class_points.iter().sum()));
@@ -88,6 +110,7 @@ impl TrainingDisplay {
                 self.bar.reset_eta();
             }
             Event::Step(step) => self.step(step),
+            Event::NotDrawn(error) => self.bar.suspend(|| note(format_args!("note: not drawn: {error}"))),
             _ => {}
         }
     }

@@ -1,12 +1,12 @@
 //! Cuts a cloud into overlapping blocks of bounded size, with their features.
 
-use crate::cloud::{bounds, is_finite};
+use crate::cloud::{bounds, is_usable};
 use crate::config::Config;
 use crate::features::Extractor;
-use crate::{PointCloud, Result};
+use crate::{PointCloud, Result, memory};
 
 /// The widest block, in voxels. It keeps voxel coordinates far inside `i32` whatever outliers there are.
-const WIDEST: f64 = (1 << 24) as f64;
+pub const WIDEST: f64 = (1 << 24) as f64;
 
 /// Some points that belong to this block alone, followed by their surroundings.
 pub struct Block {
@@ -18,7 +18,7 @@ pub struct Block {
     pub features: Vec<f32>,
 }
 
-/// Every finite point of a cloud is the own point of exactly one block.
+/// Every usable point of a cloud is the own point of exactly one block.
 pub struct Blocks<'a> {
     cloud: &'a PointCloud,
     config: &'a Config,
@@ -36,8 +36,10 @@ impl<'a> Blocks<'a> {
     /// Fails if the cloud is not in usable units or lacks a feature.
     pub fn new(cloud: &'a PointCloud, config: &'a Config) -> Result<Self> {
         let scale = cloud.metres_per_unit()?;
+        memory::check_block(config, cloud.len())?;
         let extractor = Extractor::new(&config.features, cloud)?;
-        let own = (0..cloud.len() as u32).filter(|&point| is_finite(&cloud.positions()[point as usize])).collect();
+        let own =
+            (0..cloud.len() as u32).filter(|&point| is_usable(&cloud.positions()[point as usize], scale)).collect();
         Ok(Self { cloud, config, scale, extractor, pending: vec![Region { own, context: Vec::new() }] })
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::carried::{Carried, Origin, Role};
 use crate::error::{bail, ensure};
-use crate::field::{find_name, leading};
+use crate::field::leading;
+use crate::names::{find_axes, find_name, stated_unit};
 use crate::{Error, Field, Result, Units, limits};
 
 /// Positions in f64, with any number of [`Field`]s. Points whose position is not finite keep their place.
@@ -21,18 +23,7 @@ pub struct PointCloud {
     positions: Vec<[f64; 3]>,
     pub(crate) fields: Vec<Field>,
     units: Units,
-    pub(crate) source: Source,
-}
-
-/// What a file said beyond its numbers, kept for describing it and for writing it out again.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Source {
-    /// The names in the file, positions included. `None` where it has no header.
-    pub names: Option<Vec<String>>,
-    /// The image height and the sensor pose of a PCD file.
-    pub camera: Option<(u64, [f64; 7])>,
-    /// Columns of a text file that hold words, by name.
-    pub words: Vec<(String, Vec<String>)>,
+    pub(crate) carried: Carried,
 }
 
 impl PointCloud {
@@ -43,21 +34,24 @@ impl PointCloud {
     }
 
     /// Makes the positions out of the fields named x, y and z.
-    pub(crate) fn from_fields(mut fields: Vec<Field>) -> Result<Self> {
+    pub(crate) fn from_fields(fields: Vec<Field>) -> Result<Self> {
         let names: Vec<String> = fields.iter().map(|field| field.name.clone()).collect();
-        let mut axis = |axis| match find_name(fields.iter().map(Field::name), axis) {
-            Some(index) if fields[index].width == 1 => Ok(fields.remove(index)),
-            _ => bail!("there is no field {axis} among [{}]", names.join(", ")),
+        let Some(axes) = find_axes(&names).filter(|axes| axes.iter().all(|&axis| fields[axis].width == 1)) else {
+            bail!("there are no fields x, y and z among [{:.500}]", names.join(", "))
         };
-        let [x, y, z] = [axis("x")?, axis("y")?, axis("z")?];
-        let mut cloud = Self::new(x.values().zip(y.values()).zip(z.values()).map(|((x, y), z)| [x, y, z]).collect())?;
-        for field in [&x, &y, &z].into_iter().chain(&fields) {
-            cloud.check_length(field)?;
-        }
-        cloud.fields = fields;
-        cloud.units = crate::io::units_in_names(&x.name, &z.name);
-        cloud.source.names = Some(names);
+        let [x, y, z] = axes.map(|axis| fields[axis].values());
+        let mut cloud = Self::new(x.zip(y).zip(z).map(|((x, y), z)| [x, y, z]).collect())?;
+        fields.iter().try_for_each(|field| cloud.check_length(field))?;
+        cloud.fields = fields.into_iter().enumerate().filter(|(k, _)| !axes.contains(k)).map(|(_, f)| f).collect();
+        cloud.take_units(Units::stated([axes.map(|axis| stated_unit(&names[axis]))]));
+        cloud.carried.names = Some(names);
         Ok(cloud)
+    }
+
+    /// Takes the units that a file states. If they are of no use, that is an error only once the user states none.
+    pub(crate) fn take_units(&mut self, stated: Result<Units>) {
+        self.carried.unit_doubt = stated.as_ref().err().map(Error::to_string);
+        self.units = stated.unwrap_or_default();
     }
 
     /// The number of points.
@@ -92,7 +86,13 @@ impl PointCloud {
 
     /// The names in the header of the file that the cloud was read from, positions included.
     pub fn names_in_file(&self) -> Option<&[String]> {
-        self.source.names.as_deref()
+        self.carried.names.as_deref()
+    }
+
+    /// What a user should know about how the file was read and, after
+    /// [`Segmenter::segment_file`](crate::Segmenter::segment_file), about what the output could not hold.
+    pub fn notes(&self) -> &[String] {
+        &self.carried.notes
     }
 
     /// The field of that name or, failing that, of another spelling of it: `return_number` finds `ReturnNumber`,
@@ -104,6 +104,11 @@ impl PointCloud {
     /// Adds a field, or replaces the one of exactly that name.
     pub fn set_field(&mut self, field: Field) -> Result<()> {
         self.check_length(&field)?;
+        if let Origin::Text(columns) = &mut self.carried.origin
+            && let Some(old) = columns.iter_mut().find(|old| old.name == field.name && old.role == Role::Numbers)
+        {
+            old.role = Role::Replaced;
+        }
         match self.fields.iter_mut().find(|old| old.name == field.name) {
             Some(old) => *old = field,
             None => self.fields.push(field),
@@ -137,6 +142,12 @@ impl PointCloud {
     /// Like [`Self::field`], with an error that says what `user` needed and what there is.
     pub(crate) fn require(&self, name: &str, user: &str) -> Result<&Field> {
         self.field(name).ok_or_else(|| {
+            let columns = self.carried.columns();
+            if let Some(Role::Words(reason)) =
+                find_name(columns.iter().map(|c| &*c.name), name).map(|k| &columns[k].role)
+            {
+                return Error::Invalid(format!("{user} needs numbers, but {reason}"));
+            }
             let own = || self.fields.iter().map(Field::name).collect::<Vec<_>>().join(", ");
             let present = self.names_in_file().map_or_else(own, |names| names.join(", "));
             Error::Invalid(format!("{user} needs the field `{name}`, but the fields are [{present}]"))
@@ -166,11 +177,16 @@ impl PointCloud {
                 [1.0; 3]
             }
         };
-        for axis in 0..3 {
-            ensure!(scale[axis] > 0.0 && scale[axis].is_finite(), "a unit of {} m is not a length", scale[axis]);
-            let (reach, limit) = (min[axis].abs().max(max[axis].abs()) * scale[axis], limits::COORDINATE);
-            ensure!(reach <= limit, "a point lies {reach:e} m from the origin; the limit is {limit:e} m");
+        for length in scale {
+            ensure!(length > 0.0 && length.is_finite(), "a unit of {length} m is not a length");
         }
+        let far = self.positions.iter().filter(|position| is_finite(position) && !is_usable(position, scale)).count();
+        let reach = (0..3).map(|axis| min[axis].abs().max(max[axis].abs()) * scale[axis]).fold(0.0, f64::max);
+        let limit = limits::COORDINATE;
+        ensure!(
+            are_strays(far, self.finite_points()),
+            "{far} points lie up to {reach:e} m from the origin; the limit is {limit:e} m"
+        );
         Ok(scale)
     }
 
@@ -188,6 +204,16 @@ pub(crate) fn check_count(points: u64) -> Result<usize> {
 
 pub(crate) fn is_finite(position: &[f64; 3]) -> bool {
     position.iter().all(|value| value.is_finite())
+}
+
+/// Whether a position is finite and within the limit, given the metres per unit on each axis.
+pub(crate) fn is_usable(position: &[f64; 3], scale: [f64; 3]) -> bool {
+    (0..3).all(|axis| position[axis].abs() * scale[axis] <= limits::COORDINATE)
+}
+
+/// Whether `some` of `all` points are few enough to be noise. More mean that something else is wrong.
+pub(crate) fn are_strays(some: usize, all: usize) -> bool {
+    some == 0 || (some < all && some <= all.div_ceil(10))
 }
 
 /// The corners of the box around some positions.

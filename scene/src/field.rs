@@ -89,6 +89,9 @@ impl Scalar {
     }
 }
 
+/// From here on, f64 rounds integers.
+pub(crate) const EXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
 /// The first `N` bytes.
 pub(crate) fn leading<const N: usize>(bytes: &[u8]) -> [u8; N] {
     *bytes.first_chunk().expect("the record's length was checked")
@@ -166,10 +169,22 @@ impl Field {
 
     /// The same single values in the first of `candidates` that holds them all, if one does.
     pub(crate) fn narrowed(&self, candidates: &[Scalar]) -> Option<Self> {
-        let scalar = *candidates.iter().find(|scalar| self.width == 1 && self.values().all(|v| scalar.holds(v)))?;
+        let is_exact = |value: f64| self.scalar.is_float() || value.abs() < EXACT_INTEGERS;
+        let fits = |scalar: &&Scalar| self.width == 1 && self.values().all(|v| is_exact(v) && scalar.holds(v));
+        let scalar = *candidates.iter().find(fits)?;
         let mut narrow = Self::empty(&self.name, scalar, 1);
         self.values().for_each(|value| narrow.push(value));
         Some(narrow)
+    }
+
+    /// The same values in a small integer type, if one holds them all.
+    pub(crate) fn compact(self) -> Self {
+        self.narrowed(&[Scalar::U8, Scalar::U16, Scalar::I32]).unwrap_or(self)
+    }
+
+    /// The same values under another name.
+    pub(crate) fn renamed(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// One field per value of an array field, for formats without arrays.
@@ -186,49 +201,19 @@ impl Field {
     }
 }
 
-/// The names under which tools store the same thing, the usual one first.
-const SYNONYMS: [&[&str]; 10] = [
-    &["x", "easting", "east", "lon", "long", "longitude"],
-    &["y", "northing", "north", "lat", "latitude"],
-    &["z", "elevation", "elev", "height", "altitude", "alt"],
-    &["classification", "label", "labels", "class", "segment"],
-    &["intensity", "remission", "strength", "i"],
-    &["red", "r", "diffusered"],
-    &["green", "g", "diffusegreen"],
-    &["blue", "b", "diffuseblue"],
-    &["numberofreturns", "numreturns", "returncount"],
-    &["rgb", "rgba"],
-];
-
-/// A name without case, punctuation, a bracketed unit or CloudCompare's `scalar_` prefix.
-pub(crate) fn plain_name(name: &str) -> String {
-    let name = name.split(['(', '[']).next().unwrap_or(name).to_lowercase();
-    name.strip_prefix("scalar_").unwrap_or(&name).chars().filter(|c| c.is_alphanumeric()).collect()
-}
-
-/// Which of `names` means `wanted`: the same spelling, else the same plain name, else a synonym.
-pub(crate) fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
-    let plain = plain_name(wanted);
-    let named = |plain: &str| names.clone().position(|name| plain_name(name) == plain);
-    names.clone().position(|name| name == wanted).or_else(|| named(&plain)).or_else(|| {
-        SYNONYMS.iter().find(|group| group.contains(&plain.as_str()))?.iter().find_map(|synonym| named(synonym))
-    })
+/// The value of full brightness. The stored type does not tell: LAS files often have 8-bit colour in 16 bits.
+pub(crate) fn full_colour(channels: [&Field; 3]) -> f64 {
+    let brightest = channels.into_iter().flat_map(Field::values).fold(0.0, f64::max);
+    match brightest {
+        ..=1.0 if channels[0].scalar().is_float() => 1.0,
+        ..=255.0 => 255.0,
+        _ => 65535.0,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_closest_spelling_wins() {
-        let names = ["Intensity", "intensity", "scalar_Return_Number", "label", "Z [m]", "height"];
-        let find = |wanted| find_name(names.into_iter(), wanted);
-        assert_eq!(find("intensity"), Some(1));
-        assert_eq!(find("return_number"), Some(2));
-        assert_eq!(find("classification"), Some(3));
-        assert_eq!(find("z"), Some(4));
-        assert_eq!(find("red"), None);
-    }
 
     #[test]
     fn text_must_fit_the_type() {

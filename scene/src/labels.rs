@@ -22,3 +22,10 @@ pub fn written_codes(config: &Config) -> [u16; 256] {
     let spare = (0..=u16::MAX).find(|code| !taken.contains(code)).unwrap_or(0);
     std::array::from_fn(|index| config.classes.get(index).map_or(spare, |class| class.codes[0]))
 }
+
+impl Config {
+    /// Fails, and says why, unless the cloud has the field that holds the labels.
+    pub fn check_labels(&self, cloud: &PointCloud) -> Result<()> {
+        cloud.require(&self.label_field, "scoring").map(drop)
+    }
+}

@@ -30,14 +30,17 @@ pub mod synthetic;
 
 mod archive;
 mod blocks;
+mod carried;
 mod cloud;
 mod error;
 mod features;
 mod field;
 mod input;
 mod labels;
+mod memory;
 mod metrics;
 mod model;
+mod names;
 mod network;
 mod picture;
 mod prediction;
@@ -55,6 +58,14 @@ pub use model::Model;
 pub use network::PointNetwork;
 pub use picture::Picture;
 pub use prediction::Prediction;
-pub use segment::{FileOptions, Segmenter};
+pub use segment::{FileOptions, Replace, Segmenter};
 pub use train::{Event, Group, Source, Step, Trainer};
 pub use units::Units;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/segmentation.md")]
+mod segmentation_manual {}
+
+#[cfg(all(doctest, feature = "mpi"))]
+#[doc = include_str!("../../docs/clusters.md")]
+mod clusters_manual {}

@@ -4,12 +4,14 @@
 pub const POINTS: usize = u32::MAX as usize;
 /// Values per point, over all the fields of a file.
 pub const VALUES_PER_POINT: usize = 4096;
-/// Distance of a point from the origin along any axis, in metres.
+/// Distance of a point from the origin along any axis, in metres. A few strays beyond it get no class.
 pub const COORDINATE: f64 = 1e9;
 /// Bytes in a config, a text header or one line of text.
 pub const TEXT_BYTES: usize = 1 << 20;
 /// Lines of titles and comments above the first point of a text file.
 pub const TITLE_LINES: usize = 200;
+/// Lines that the quoted cells of one row of a text file run over.
+pub const QUOTED_LINES: usize = 1000;
 /// Bytes that one chunk of a LAZ file unpacks to.
 pub const LAZ_CHUNK_BYTES: usize = 1 << 29;
 /// Classes of a model.

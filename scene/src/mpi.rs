@@ -14,8 +14,8 @@ use crate::{Group, Result};
 
 /// This process's part in an MPI job.
 ///
-/// Call [`finish`](Self::finish) when the work has succeeded. A process that ends without doing so makes the launcher
-/// end the whole job, which is what should happen after an error: the other ranks would wait for it for ever.
+/// Call [`finish`](Self::finish) when the work has succeeded. After an error, report it and call
+/// [`abort`](Self::abort): the other ranks would wait for this one for ever, and not every launcher ends them.
 pub struct Job {
     universe: std::mem::ManuallyDrop<Universe>,
     world: Arc<World>,
@@ -44,6 +44,11 @@ impl Job {
     /// This process's number among those on its machine, by which it can choose a GPU.
     pub fn local_rank(&self) -> usize {
         self.local_rank
+    }
+
+    /// Ends every process of the job, with that exit status.
+    pub fn abort(self, status: i32) -> ! {
+        SimpleCommunicator::world().abort(status)
     }
 
     /// Waits for the other processes and shuts MPI down.

@@ -51,6 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     io::write(&points, &unseen)?;
     Picture::of_prediction(&unseen, &prediction)?.write(&picture)?;
     model.write(&weights)?;
-    writeln!(std::io::stdout(), "wrote {}, {} and {}", points.display(), picture.display(), weights.display())?;
+    let [points, picture, weights] = [points, picture, weights].map(|path| terminal::printable(path.display()));
+    writeln!(std::io::stdout(), "wrote {points}, {picture} and {weights}")?;
     Ok(terminal::print_scores(&confusion, model.config())?)
 }

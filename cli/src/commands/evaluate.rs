@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use candle_minkowski_scene::{Config, Confusion, Picture};
 use serde_json::json;
 
-use crate::files::{create_parent, named_files};
-use crate::options::{Compute, Inference};
+use crate::files::{create_parent, named_files, tell_apart};
+use crate::options::{Compute, Inference, Reading};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -23,24 +23,26 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pictures: Option<PathBuf>,
     #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
     inference: Inference,
     #[command(flatten)]
     pub compute: Compute,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let files = named_files(&args.paths)?;
-    let segmenter = args.inference.segmenter(&args.compute.device()?)?;
+    let mut files = named_files(&args.paths)?;
+    tell_apart(&mut files)?;
+    let segmenter = args.inference.segmenter(&args.inference.model()?, &args.compute.device()?)?;
     let config = segmenter.config();
     let mut confusion = Confusion::new(config);
     for (file, name) in &files {
         let in_file = || file.display().to_string();
-        let cloud = config.read_cloud(file, args.inference.units())?;
-        let labels = &config.label_field;
-        ensure!(cloud.field(labels).is_some(), "{}: there is no field `{labels}` to score against", in_file());
+        let cloud = config.read_cloud(file, args.reading.options())?;
+        config.check_labels(&cloud).with_context(in_file)?;
         let prediction =
             segmenter.segment_with_progress(&cloud, terminal::labelling(name.display())).with_context(in_file)?;
-        terminal::note_units(file, cloud.units());
+        terminal::note_input(file, &cloud);
         confusion.add(&cloud, &prediction).with_context(in_file)?;
         if let Some(folder) = &args.pictures {
             draw(&Picture::of_errors(&cloud, &prediction)?, &folder.join(name).with_added_extension("png"))?;

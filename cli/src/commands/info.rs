@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use candle_minkowski_scene::{Field, io};
 use serde_json::json;
 
-use crate::options::Compute;
+use crate::options::{Compute, Reading};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,11 +17,14 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
     pub compute: Compute,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let cloud = io::read(&args.file)?;
+    let cloud = io::read_with(&args.file, &args.reading.options())?;
+    terminal::note_remarks(&args.file, &cloud);
     let (bounds, labels) = (cloud.bounds(), cloud.label_counts());
     let mut out = std::io::stdout().lock();
     if args.json {
@@ -48,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             format!("{} (assumed: the file has no header)", names.join(", "))
         }
     };
-    writeln!(out, "fields  {}", fields.replace(char::is_control, "?"))?;
+    writeln!(out, "fields  {}", terminal::printable(fields))?;
     for (label, count) in labels.into_iter().flatten() {
         writeln!(out, "label   {label:>5}: {count}")?;
     }

@@ -1,39 +1,43 @@
 //! `minkowski segment`
 
 use std::collections::{HashMap, HashSet};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use candle_minkowski_scene::{FileOptions, Picture, Segmenter, Units, io};
+use candle_minkowski_scene::{FileOptions, Picture, Replace, Segmenter, io};
+use clap::builder::PossibleValuesParser;
 
 use crate::files::{create_parent, named_files};
 use crate::job::{self, Job};
-use crate::options::{Compute, Inference};
+use crate::options::{Compute, Inference, Reading};
+use crate::receipt::{Made, Recipe};
 use crate::{interrupt, terminal};
-
-const FORMATS: [&str; 6] = ["las", "laz", "ply", "pcd", "csv", "label"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Point files, or folders of them
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
-    /// The file to write (las, laz, ply, pcd, csv or label), or a folder for several
+    /// The file to write, in one of the formats of --format, or a folder for several
     #[arg(short, long)]
     output: PathBuf,
     /// The format of the files in an output folder [default: the input's, or the nearest that can be written]
-    #[arg(long, value_parser = FORMATS)]
+    #[arg(long, value_parser = PossibleValuesParser::new(io::output_extensions()))]
     format: Option<String>,
-    /// Leave inputs alone whose output exists. Outputs are never half-written
+    /// Pass over the inputs that this model and these settings have labelled already
     #[arg(long)]
     skip_existing: bool,
+    /// Replace existing files even if they are not earlier outputs for the same points
+    #[arg(long)]
+    overwrite: bool,
     /// Add a field `confidence`, with the probability of each point's class
     #[arg(long)]
     confidence: bool,
     /// Draw each result from above and at an angle, as OUTPUT.png
     #[arg(long)]
     pictures: bool,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     inference: Inference,
     #[command(flatten)]
@@ -56,17 +60,15 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
     let tasks = plan(args)?;
     // No rank may start writing while another is still listing the folders.
     job.total(0)?;
-    let segmenter = args.inference.segmenter(&args.compute.device_of_rank(job.local_rank)?)?;
+    let model = args.inference.model()?;
+    let segmenter = args.inference.segmenter(&model, &args.compute.device_of_rank(job.local_rank)?)?;
+    let settings = (segmenter.config(), args.inference.precision, args.reading.options(), args.confidence);
+    let recipe = Recipe::new(&model, settings)?;
     interrupt::listen()?;
     let mut failed = 0;
     for task in tasks.iter().skip(job.rank()).step_by(job.size()) {
-        if args.skip_existing && task.output.is_file() {
-            terminal::note(format_args!("skipped {}: {} exists", task.input.display(), task.output.display()));
-            continue;
-        }
-        match segment(args, &segmenter, task) {
-            // The files are the result, so the work goes on even if nobody reads this.
-            Ok(()) => drop(writeln!(std::io::stdout(), "wrote {}", task.output.display())),
+        match segment(args, &segmenter, recipe, task) {
+            Ok(()) => {}
             Err(error) if tasks.len() == 1 || interrupt::requested() => return Err(error),
             Err(error) => {
                 terminal::note(format_args!("error: {error:#}"));
@@ -77,23 +79,31 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
     Ok((job.total(failed)?, tasks.len()))
 }
 
-fn segment(args: &Args, segmenter: &Segmenter, Task { input, output }: &Task) -> Result<()> {
+fn segment(args: &Args, segmenter: &Segmenter, recipe: Recipe, Task { input, output }: &Task) -> Result<()> {
+    let (mut options, reading) = (FileOptions::default(), args.reading.options());
+    (options.units, options.columns, options.confidence) = (reading.units, reading.columns, args.confidence);
+    let picture = args.pictures.then(|| output.with_added_extension("png"));
+    options.replace = match args.skip_existing.then(|| recipe.look_up(input, output)) {
+        Some(Made::Likewise) if picture.as_ref().is_none_or(|picture| picture.exists()) => {
+            terminal::note(format_args!("skipped {}: {} exists", input.display(), output.display()));
+            return Ok(());
+        }
+        _ if args.overwrite => Replace::Anything,
+        // It may have been corrected by hand.
+        Some(Made::Unknown) => Replace::SameLabels,
+        _ => Replace::SamePoints,
+    };
     if *output != args.output {
         create_parent(output)?;
     }
-    let mut options = FileOptions::default();
-    (options.units, options.confidence) = (args.inference.units(), args.confidence);
     let (cloud, prediction) = segmenter.segment_file(input, output, &options, terminal::labelling(input.display()))?;
-    terminal::note_units(input, cloud.units());
-    let is_las = |path| extension(path).starts_with("la");
-    let states_units = is_las(input) && is_las(output) || ["csv", "label"].contains(&extension(output).as_str());
-    if !states_units && ![Units::METRES, Units::Unstated].contains(&cloud.units()) {
-        let (output, units) = (output.display(), cloud.units());
-        terminal::note(format_args!("note: {output} is in {units} too, but does not say so; read it with --units"));
+    terminal::note_input(input, &cloud);
+    if let Some(picture) = picture {
+        Picture::of_prediction(&cloud, &prediction)?.write(picture)?;
     }
-    if args.pictures {
-        Picture::of_prediction(&cloud, &prediction)?.write(output.with_added_extension("png"))?;
-    }
+    recipe.record(input, output);
+    // The files are the result, so the work goes on even if nobody reads this.
+    let _ = terminal::wrote(output);
     Ok(())
 }
 
@@ -105,7 +115,9 @@ fn plan(args: &Args) -> Result<Vec<Task>> {
         ensure!(args.format.is_none(), "--format is for an output folder; a file's format follows from its name");
         return Ok(vec![Task { input: input.clone(), output: output.clone() }]);
     }
-    let is_file = !is_folder && (output.exists() || FORMATS.contains(&extension(output).as_str()));
+    let extension = output.extension().unwrap_or_default();
+    let names_format = io::output_extensions().iter().any(|known| extension.eq_ignore_ascii_case(known));
+    let is_file = !is_folder && (output.exists() || names_format);
     ensure!(!is_file, "{}: the output of several files, or of a folder, must be a folder", output.display());
 
     let mut files = named_files(&args.inputs)?;
@@ -118,7 +130,7 @@ fn plan(args: &Args) -> Result<Vec<Task>> {
     let mut sources = HashMap::new();
     let mut tasks = Vec::new();
     for (input, name) in files {
-        let output = output.join(name).with_extension(args.format.clone().unwrap_or_else(|| nearest_format(&input)));
+        let output = output.join(io::output_name(&name, args.format.as_deref()));
         let is_input = io::would_overwrite(&output, &input) || output.canonicalize().is_ok_and(|p| inputs.contains(&p));
         ensure!(!is_input, "{}: the output would overwrite an input: choose another folder", output.display());
         if let Some(other) = sources.insert(output.clone(), input.clone()) {
@@ -127,18 +139,4 @@ fn plan(args: &Args) -> Result<Vec<Task>> {
         tasks.push(Task { input, output });
     }
     Ok(tasks)
-}
-
-fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
-}
-
-fn nearest_format(input: &Path) -> String {
-    match extension(input).as_str() {
-        own if FORMATS.contains(&own) => own,
-        "bin" => "label",
-        "txt" | "xyz" | "pts" => "csv",
-        _ => "ply",
-    }
-    .to_owned()
 }

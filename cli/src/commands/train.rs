@@ -1,16 +1,15 @@
 //! `minkowski train`
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use candle_core::DType;
-use candle_minkowski_scene::{Config, Error, Event, Model, Trainer, io};
+use candle_minkowski_scene::{Config, Error, Event, Model, Trainer};
 
-use crate::interrupt;
 use crate::job::{self, Job};
-use crate::options::{Compute, Preset, UnitName};
+use crate::options::{Compute, Preset, Reading};
 use crate::terminal::{self, TrainingDisplay};
+use crate::{files, interrupt};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,9 +46,8 @@ pub struct Args {
     /// Keep activations in bf16, with f32 weights
     #[arg(long)]
     mixed_precision: bool,
-    /// The unit of the coordinates, whatever the files state
-    #[arg(long, value_enum)]
-    units: Option<UnitName>,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     pub compute: Compute,
 }
@@ -73,15 +71,17 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
     let start = args.from.as_ref().map(|path| if path == "built-in" { Model::built_in() } else { Model::read(path) });
     let start = start.transpose()?;
     let config = config(args, start.as_ref())?;
+    let reading = args.reading.options();
     let mut trainer = Trainer::new(config.clone())
         .device(&args.compute.device_of_rank(job.local_rank)?)
         .dtype(if args.mixed_precision { DType::BF16 } else { DType::F32 })
-        .train_on(io::find(&args.train)?)
-        .validate_on(io::find(&args.val)?)
+        .train_on(files::find(&args.train)?)
+        .validate_on(files::find(&args.val)?)
+        .columns(reading.columns)
         .folder(&args.out)
         .resume(args.resume);
-    if let Some(units) = args.units {
-        trainer = trainer.units(units.into());
+    if let Some(units) = reading.units {
+        trainer = trainer.units(units);
     }
     if let Some(model) = &start {
         trainer = trainer.start_from(model);
@@ -111,7 +111,7 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
         result => result?,
     };
     if job.rank() == 0 {
-        writeln!(std::io::stdout(), "wrote {}", args.out.join("model.safetensors").display())?;
+        terminal::wrote(&args.out.join("model.safetensors"))?;
         scores.iter().try_for_each(|confusion| terminal::print_scores(confusion, &config))?;
     }
     Ok(Outcome::Finished)

@@ -3,7 +3,7 @@
 use candle_minkowski_scene::{Config, Preset, io};
 use serde_json::json;
 
-use crate::workspace::Workspace;
+use crate::workspace::{BINARY, Printed, Workspace};
 
 #[test]
 fn train_then_segment_then_evaluate() {
@@ -31,14 +31,14 @@ fn a_bad_file_does_not_stop_the_others() {
     here.succeeds("train --config tiny.toml --train towns --out run --steps 1");
     here.write("towns/0.laz", &here.read("towns/1.laz")[..5000]);
     let segment = "segment towns -o towns/done --model run/model.safetensors --skip-existing";
-    here.fails(segment, "towns/0.laz: the compressed points are cut off");
+    here.fails(segment, "0.laz: the compressed points are cut off");
     assert_eq!(
         io::find(&[here.path("towns/done")]).unwrap(),
         ["towns/done/1.laz", "towns/done/2.laz"].map(|n| here.path(n))
     );
 
     here.write("towns/0.laz", here.read("towns/1.laz"));
-    assert_eq!(here.succeeds(segment).stdout, "wrote towns/done/0.laz\n");
+    assert_eq!(here.succeeds(segment).stdout.replace('\\', "/"), "wrote towns/done/0.laz\n");
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn mistakes_get_one_clear_message() {
     std::fs::create_dir(here.path("empty")).unwrap();
     here.write("typo.toml", "[training]\nstep = 5");
     for (arguments, cause) in [
-        ("info missing.laz", "missing.laz: No such file"),
+        ("info missing.laz", if cfg!(unix) { "missing.laz: No such file" } else { "missing.laz: " }),
         ("info tiny.toml", "tiny.toml: unknown format"),
         ("train --train towns --out run", "--preset"),
         ("train --preset aerial --train empty --out run", "empty: the folder holds no point files"),
@@ -86,4 +86,32 @@ fn mistakes_get_one_clear_message() {
         here.fails(arguments, cause);
     }
     assert!(!here.path("run").exists() && !here.path("a.laz").exists());
+}
+
+#[test]
+fn no_pool_is_larger_than_the_cores_that_may_be_used() {
+    let (here, cores) = (Workspace::new(), std::thread::available_parallelism().unwrap().get());
+    for (flag, inherited, expected) in
+        [("", "", cores), ("--threads 1024", "1", cores), ("", "999", cores), ("", "1", 1)]
+    {
+        let mut bench = here.command(BINARY, &format!("bench synthetic:100 --only map --repeat 1 {flag}"));
+        let stdout = Printed::expect(bench.env("RAYON_NUM_THREADS", inherited).output().unwrap(), true).stdout;
+        assert!(stdout.contains(&format!("\"threads\":{expected}")), "{flag} {inherited}: {stdout}");
+    }
+}
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn several_ranks_are_refused_under_any_launcher() {
+    let here = Workspace::new();
+    for (variables, alone) in [
+        (&[("OMPI_COMM_WORLD_SIZE", "2")][..], false),
+        (&[("PMIX_RANK", "0"), ("SLURM_STEP_NUM_TASKS", "2")], false),
+        (&[("PMIX_RANK", "1")], false),
+        (&[("PMIX_RANK", "0"), ("SLURM_STEP_NUM_TASKS", "1"), ("SLURM_NTASKS", "2")], true),
+        (&[("SLURM_NTASKS", "2")], true),
+    ] {
+        let output = here.command(BINARY, "segment towns/1.laz -o a.laz").envs(variables.iter().copied()).output();
+        assert_eq!(Printed::expect(output.unwrap(), alone).stderr.contains("--features mpi"), !alone);
+    }
 }

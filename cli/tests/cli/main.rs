@@ -1,6 +1,7 @@
 //! The `minkowski` binary, run as a user runs it.
 
 mod commands;
+mod files;
 #[cfg(feature = "mpi")]
 mod mpi;
 #[cfg(unix)]

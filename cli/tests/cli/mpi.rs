@@ -57,5 +57,5 @@ fn ranks_share_the_files_and_an_error_ends_the_job() {
 
     // Only rank 0 reads validation data, so rank 1 is left waiting for it.
     let failed = on_two_ranks(&here, "train --config tiny.toml --train towns --val missing.laz --out run", false);
-    assert!(failed.stderr.contains("missing.laz"));
+    assert!(failed.stderr.contains("missing.laz") && failed.stderr.contains("MPI_ABORT"), "{}", failed.stderr);
 }

@@ -46,3 +46,29 @@ fn running_out_of_space_leaves_the_earlier_output_whole() {
     assert!(here.read("towns/out.las") == earlier);
     assert_eq!(here.path("towns").read_dir().unwrap().count(), 3);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn settings_that_cannot_fit_in_memory_are_refused_before_they_are_tried() {
+    let here = Workspace::new();
+    let tiny = candle_minkowski_scene::Config::read(here.path("tiny.toml")).unwrap();
+    for (changes, cause) in [
+        (
+            "network = { layers = [32, 32, 32, 32, 1, 1, 1, 1], planes = [1024, 1024, 1024, 1024, 2, 2, 2, 2] }",
+            "the network",
+        ),
+        (
+            "training = { batch = 1024, crop_size = 80.0, crop_points = 100000000 }\nnetwork.point_channels = 512",
+            "a training step",
+        ),
+    ] {
+        here.write("huge.toml", tiny.merged_with(changes).unwrap().to_toml().unwrap());
+        let mut limited = here.command("sh", "-c");
+        limited.args([
+            "ulimit -v 8000000 && exec \"$0\" train --config huge.toml --train towns --out run --threads 1",
+            BINARY,
+        ]);
+        let stderr = Printed::expect(limited.output().unwrap(), false).stderr;
+        assert!(stderr.contains(&format!("{cause} needs at least")) && !here.path("run").exists(), "{stderr}");
+    }
+}

@@ -75,7 +75,7 @@ impl Config {
     }
 
     fn check_feature(&self, feature: &Feature) -> Result<()> {
-        let is_label = |field: &&str| crate::field::find_name([*field].into_iter(), &self.label_field).is_some();
+        let is_label = |field: &&str| crate::names::find_name([*field].into_iter(), &self.label_field).is_some();
         if let Some(field) = feature.fields().into_iter().find(is_label) {
             bail!("the feature field `{field}` is the label itself");
         }

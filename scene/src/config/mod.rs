@@ -211,6 +211,11 @@ fn parse_table(text: &str) -> Result<Table> {
     Ok(table)
 }
 
+/// In one line, without the excerpt that `toml` draws.
 fn describe(error: toml::de::Error) -> Error {
-    Error::Invalid(format!("{:.1000}", error.to_string().trim_end().replace("\nin `", " in `")))
+    let full = error.to_string();
+    Error::Invalid(match full.lines().next().and_then(|first| first.strip_prefix("TOML parse error at ")) {
+        Some(place) => format!("{place}: {:.1000}", error.message()),
+        None => format!("{:.1000}", full.trim_end().replace("\nin `", " in `")),
+    })
 }

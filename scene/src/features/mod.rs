@@ -7,7 +7,8 @@ mod shape;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::field::plain_name;
+use crate::field::full_colour;
+use crate::names::plain_name;
 use crate::{Field, PointCloud, Result};
 
 /// One entry in a config's list of features. A window is the side of a square or cube around the point, in metres.
@@ -156,7 +157,7 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
                 Some(channels) => channels,
                 None => [named("red")?, named("green")?, named("blue")?],
             };
-            let factor = scale / full_colour(&channels);
+            let factor = scale / full_colour(channels.each_ref());
             per_point(move |point| channels.each_ref().map(|channel| channel.at(point) * factor + offset))
         }
         Feature::Returns {} => {
@@ -177,16 +178,6 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
 
 fn per_point<'a, const N: usize>(values: impl Fn(usize) -> [f64; N] + Send + Sync + 'a) -> Channels<'a> {
     Box::new(move |points, _| (0..N).map(|k| points.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect())
-}
-
-/// The value of full brightness. The stored type does not tell: LAS files often have 8-bit colour in 16 bits.
-fn full_colour(channels: &[Field; 3]) -> f64 {
-    let brightest = channels.iter().flat_map(Field::values).fold(0.0, f64::max);
-    match brightest {
-        ..=1.0 if channels[0].scalar().is_float() => 1.0,
-        ..=255.0 => 255.0,
-        _ => 65535.0,
-    }
 }
 
 /// Evenly spaced quantiles of a field.

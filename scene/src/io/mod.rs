@@ -1,18 +1,15 @@
 //! Reading and writing point files. The extension chooses the format.
 //!
-//! | Format | Extensions | Written too |
-//! | --- | --- | --- |
-//! | LAS, LAZ, COPC | `las`, `laz` | yes (COPC as plain LAZ) |
-//! | PLY, PCD | `ply`, `pcd` | yes |
-//! | text | `csv`, `txt`, `xyz`, `pts` | `csv` |
-//! | KITTI, nuScenes | `bin`, `pcd.bin`, with their `label` file | `label` |
-//! | E57 | `e57` | no |
-//! | NumPy | `npy`, `npz` | no |
+//! LAS, LAZ, PLY, PCD, csv and SemanticKITTI's labels are read and written. COPC, E57, NumPy's arrays, the sweeps of
+//! KITTI and nuScenes, and other tables of text are read.
 
 mod atomic;
+mod columns;
 mod csv;
 mod e57;
-mod kitti;
+mod folders;
+mod format;
+pub(crate) mod kitti;
 pub(crate) mod las;
 mod lines;
 mod numpy;
@@ -21,87 +18,67 @@ mod ply;
 mod records;
 mod text;
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::BufReader;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub(crate) use atomic::{PARTIAL_SUFFIX, check_destination, write_atomically};
+pub use folders::{find, find_with};
+pub(crate) use format::{Reader, Writer};
+pub use format::{output_extensions, output_name};
 pub(crate) use lines::read_text;
-pub(crate) use text::{axis_names, units_in_names};
 
+use crate::carried::{Origin, Role};
 use crate::error::{InFile, bail, ensure};
-use crate::{PointCloud, Result};
+use crate::{PointCloud, Result, Units};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
-    Las,
-    Laz,
-    Ply,
-    Pcd,
-    E57,
-    Bin,
-    Label,
-    Npy,
-    Npz,
-    Csv,
-    Pts,
-    Text,
+/// What the user knows about a file better than the file itself.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The units of the positions.
+    pub units: Option<Units>,
+    /// A name for each column of a text file, a `.bin` sweep or a plain NumPy table. Other files ignore them.
+    pub columns: Vec<String>,
 }
 
-impl Format {
-    pub fn of(path: &Path) -> Option<Self> {
-        Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "las" => Self::Las,
-            "laz" => Self::Laz,
-            "ply" => Self::Ply,
-            "pcd" => Self::Pcd,
-            "e57" => Self::E57,
-            "bin" => Self::Bin,
-            "label" => Self::Label,
-            "npy" => Self::Npy,
-            "npz" => Self::Npz,
-            "csv" => Self::Csv,
-            "pts" => Self::Pts,
-            "txt" | "xyz" => Self::Text,
-            _ => return None,
-        })
-    }
-
-    /// The format of a file that is to be written.
-    pub fn of_output(path: &Path) -> Result<Self> {
-        match Self::of(path) {
-            Some(format @ (Self::Las | Self::Laz | Self::Ply | Self::Pcd | Self::Csv | Self::Label)) => Ok(format),
-            _ => bail!("the name of an output must end in .las, .laz, .ply, .pcd, .csv or .label"),
-        }
-    }
-
-    pub fn is_las(self) -> bool {
-        matches!(self, Self::Las | Self::Laz)
+impl From<Option<Units>> for ReadOptions {
+    fn from(units: Option<Units>) -> Self {
+        Self { units, ..Self::default() }
     }
 }
 
 /// Reads every point and field of a file.
 pub fn read(path: impl AsRef<Path>) -> Result<PointCloud> {
-    read_fields(path.as_ref(), None)
+    read_with(path, &ReadOptions::default())
+}
+
+/// Like [`read`], for a file whose units or columns have to be stated.
+pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<PointCloud> {
+    read_fields(path.as_ref(), options, None)
 }
 
 /// Reads a file, free to leave out the fields that are not `wanted`.
-pub(crate) fn read_fields(path: &Path, wanted: Option<&[&str]>) -> Result<PointCloud> {
+pub(crate) fn read_fields(path: &Path, options: &ReadOptions, wanted: Option<&[&str]>) -> Result<PointCloud> {
     let read = || {
-        let input = Input::open(path)?;
-        match Format::of(path) {
-            Some(Format::Las | Format::Laz) => las::read(input, wanted),
-            Some(Format::Ply) => ply::read(input),
-            Some(Format::Pcd) => pcd::read(input),
-            Some(Format::E57) => e57::read(input),
-            Some(Format::Bin) => kitti::read(input, path),
-            Some(Format::Npy) => numpy::read_npy(input),
-            Some(Format::Npz) => numpy::read_npz(input),
-            Some(format @ (Format::Csv | Format::Pts | Format::Text)) => text::read(input, format == Format::Pts),
-            Some(Format::Label) => bail!("a .label file holds no points: name the .bin file that it belongs to"),
-            None => bail!("unknown format: expected las, laz, ply, pcd, e57, bin, npy, npz, csv, txt, xyz or pts"),
+        let (input, columns) = (Input::open(path)?, options.columns.as_slice());
+        let mut cloud = match Reader::of(path)? {
+            Reader::Las => las::read(input, wanted),
+            Reader::Ply => ply::read(input),
+            Reader::Pcd => pcd::read(input),
+            Reader::E57 => e57::read(input),
+            Reader::Sweep => kitti::read(input, path, columns),
+            Reader::Npy => numpy::read_npy(input, columns),
+            Reader::Npz => numpy::read_npz(input, columns),
+            Reader::Text => text::read(input, false, columns),
+            Reader::Pts => text::read(input, true, columns),
+        }?;
+        match (options.units, cloud.carried.unit_doubt.take()) {
+            (Some(units), _) => cloud.set_units(units),
+            (None, Some(doubt)) => bail!("{doubt}: state the unit with --units"),
+            (None, None) => {}
         }
+        Ok(cloud)
     };
     read().in_file(path)
 }
@@ -112,57 +89,59 @@ pub(crate) fn read_fields(path: &Path, wanted: Option<&[&str]>) -> Result<PointC
 /// keeps all the records of a LAS or LAZ input.
 pub fn write(path: impl AsRef<Path>, cloud: &PointCloud) -> Result<()> {
     let path = path.as_ref();
-    let format = Format::of_output(path).in_file(path)?;
-    write_atomically(path, |output| match format {
-        Format::Las | Format::Laz => las::create(output, cloud, format == Format::Laz),
-        Format::Ply => ply::write(output, cloud),
-        Format::Pcd => pcd::write(output, cloud),
-        Format::Label => kitti::write_labels(output, cloud),
-        _ => csv::write(output, cloud),
-    })
+    if Writer::of(path).in_file(path)?.is_las() {
+        las::Grid::covering(cloud).and_then(|grid| grid.check_holds_all(cloud)).in_file(path)?;
+    }
+    write_noting(path, cloud).map(drop)
 }
 
-/// The point files that `paths` name, each once: files as given, and what lies in and below folders in sorted order.
-///
-/// Hidden files are passed over, and so are `.txt` files in a folder that has other point files, where they are
-/// usually notes or poses. A folder without point files is an error; a missing file is one when it is read.
-pub fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths.iter().map(AsRef::as_ref) {
-        match path.is_dir() {
-            true => files.extend(find_in_folder(path).in_file(path)?),
-            false => files.push(path.to_owned()),
-        }
+/// Writes what the format can hold, and returns notes on the rest.
+pub(crate) fn write_noting(path: &Path, cloud: &PointCloud) -> Result<Vec<String>> {
+    let writer = Writer::of(path).in_file(path)?;
+    let mut notes = Vec::new();
+    let parts = left_out(cloud, writer);
+    if !parts.is_empty() {
+        notes.push(format!("the output leaves out {}", parts.join(", ")));
     }
-    let mut seen = HashSet::new();
-    files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
-    Ok(files)
+    if !matches!(writer, Writer::Csv | Writer::Label) && ![Units::METRES, Units::Unstated].contains(&cloud.units()) {
+        notes.push(format!("the output is in {} too, but does not say so; read it with --units", cloud.units()));
+    }
+    write_atomically(path, |output| match writer {
+        Writer::Las | Writer::Laz => las::create(output, cloud, writer == Writer::Laz, &mut notes),
+        Writer::Ply => ply::write(output, cloud, &mut notes),
+        Writer::Pcd => pcd::write(output, cloud, &mut notes),
+        Writer::Csv => csv::write(output, cloud),
+        Writer::Label => kitti::write_labels(output, cloud),
+    })?;
+    Ok(notes)
 }
 
-fn find_in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
-    let walk = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
-    let mut files = Vec::new();
-    for entry in
-        walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
-        let entry = entry.map_err(crate::Error::invalid)?;
-        if entry.file_type().is_file() && Format::of(entry.path()).is_some_and(|format| format != Format::Label) {
-            files.push(entry.into_path());
+/// The parts of the cloud's file that `writer` has no place for.
+fn left_out(cloud: &PointCloud, writer: Writer) -> Vec<String> {
+    let mut parts = cloud.carried.unread.clone();
+    match (&cloud.carried.origin, writer) {
+        // Nobody expects more than labels of it.
+        (_, Writer::Label) => parts.clear(),
+        (Origin::Text(_), Writer::Csv) | (Origin::Ply(_), Writer::Ply) | (Origin::Pcd(..), Writer::Pcd) => {}
+        (Origin::Text(columns), _) => {
+            let words = columns.iter().filter(|column| matches!(column.role, Role::Words(_)));
+            parts.extend(words.map(|column| format!("the text column `{}`", column.name)));
         }
+        (Origin::Ply(mesh), _) => parts.extend(ply::beyond_points(mesh)),
+        (&Origin::Pcd(height, pose), _) => {
+            parts.extend((height > 1).then(|| "the shape of the image".into()));
+            parts.extend((pose != pcd::NO_POSE).then(|| "the viewpoint".into()));
+        }
+        (Origin::Las(_) | Origin::Other, _) => {}
     }
-    let is_txt = |file: &PathBuf| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt"));
-    if !files.iter().all(is_txt) {
-        files.retain(|file| !is_txt(file));
-    }
-    ensure!(!files.is_empty(), "the folder holds no point files");
-    Ok(files)
+    parts
 }
 
 /// Whether writing `output` would destroy `input`, or destroy or hide the `.label` file that belongs to it.
 #[doc(hidden)]
 pub fn would_overwrite(output: &Path, input: &Path) -> bool {
     let same = |a: &Path, b: &Path| a.exists() && same_file::is_same_file(a, b).unwrap_or(false);
-    let labels = (Format::of(input) == Some(Format::Bin)).then(|| kitti::label_file(input)).flatten();
+    let labels = matches!(Reader::of(input), Ok(Reader::Sweep)).then(|| kitti::label_file(input)).flatten();
     let beside = || {
         let [ours, theirs] = [output, input].map(|file| file.with_file_name("."));
         output.file_name() == input.with_extension("label").file_name() && same(&ours, &theirs)
@@ -179,8 +158,14 @@ pub(crate) struct Input {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        // Opening a pipe could wait for ever.
+        if let (false, Ok(target)) = (path.exists(), path.read_link()) {
+            bail!("this is a link to {}, which is not there", target.display());
+        }
         let metadata = path.metadata()?;
+        if metadata.is_dir() {
+            path.read_dir()?;
+        }
+        // Opening a pipe could wait for ever.
         ensure!(metadata.is_file(), "this is not a file");
         Ok(Self { reader: BufReader::with_capacity(1 << 16, File::open(path)?), length: metadata.len() })
     }

@@ -2,67 +2,155 @@
 
 use std::io::Read;
 
+use half::f16;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::text::name_columns;
-use super::{Input, records};
+use super::{Input, columns, records};
+use crate::cloud::check_count;
 use crate::error::{bail, ensure};
-use crate::field::{leading, plain_name};
+use crate::field::leading;
+use crate::names::plain_name;
 use crate::{Error, Field, PointCloud, Result, Scalar, limits};
 
 /// What the array of positions may be called in an archive.
 const POSITIONS: [&str; 7] = ["points", "xyz", "coord", "coords", "positions", "pos", "vertices"];
 const COLOURS: [&str; 5] = ["rgb", "color", "colors", "colour", "colours"];
+/// A table seldom has more values per point than this, or fewer points than `MANY`.
+const FEW: usize = 12;
+const MANY: usize = 100;
 
-pub fn read_npy(mut input: Input) -> Result<PointCloud> {
-    let header = read_header(&mut input.reader)?;
-    cloud_of(read_array(&header, &mut input.reader, "")?)
+enum Array {
+    /// A list, or the members of a structured array.
+    Fields(Vec<Field>),
+    Table(Table),
 }
 
-pub fn read_npz(input: Input) -> Result<PointCloud> {
+/// An array with two axes, either of which may be that of the points.
+struct Table {
+    values: Field,
+    shape: [usize; 2],
+    order: Order,
+}
+
+impl Table {
+    fn axis_of_points(&self, stated: &[String]) -> Result<usize> {
+        Ok(match self.shape {
+            [rows, columns] if !stated.is_empty() => usize::from(columns != stated.len() && rows == stated.len()),
+            [3..=FEW, columns] if columns >= MANY => 1,
+            [rows, columns] if rows >= 3 && columns > rows.max(FEW) => {
+                let advice = columns::ADVICE;
+                bail!("an array of {rows} x {columns} may hold a point per row or per column: {advice}")
+            }
+            _ => 0,
+        })
+    }
+
+    /// A field that has a value for each place on the other axis.
+    fn along(self, axis: usize) -> Result<Field> {
+        let (points, width) = (check_count(self.shape[axis] as u64)?, self.shape[1 - axis]);
+        let mut field = Field { width, ..self.values };
+        records::row_size(std::slice::from_ref(&field))?;
+        if (self.order == Order::Fortran) == (axis == 0) {
+            let size = field.scalar.size();
+            let value = |index: usize| &field.bytes[(index % width * points + index / width) * size..][..size];
+            field.bytes = (0..points * width).flat_map(value).copied().collect();
+        }
+        Ok(field)
+    }
+
+    /// The columns of the table that has the positions, under their names.
+    fn into_points(self, stated: &[String], notes: &mut Vec<String>) -> Result<Vec<Field>> {
+        let axis = self.axis_of_points(stated)?;
+        let fields = self.along(axis)?.into_singles();
+        ensure!(fields.len() >= 3, "the array has {} values per row, and points need at least 3", fields.len());
+        let names = if stated.is_empty() {
+            let all: Vec<_> = fields.iter().map(Some).collect();
+            let numbered = columns::starts_with_point_numbers(&all)?;
+            notes.extend(numbered.then(|| columns::NUMBERED.into()));
+            columns::by_convention(&all, numbered.into(), false)
+        } else {
+            columns::check_stated(stated, fields.len()).map(|()| stated.to_vec())?
+        };
+        Ok(fields.into_iter().zip(names).map(|(field, name)| field.renamed(name)).collect())
+    }
+}
+
+pub fn read_npy(mut input: Input, stated: &[String]) -> Result<PointCloud> {
+    let header = read_header(&mut input.reader)?;
+    cloud_of(read_array(&header, &mut input.reader, "")?, stated)
+}
+
+pub fn read_npz(input: Input, stated: &[String]) -> Result<PointCloud> {
     let mut archive = npyz::zip::ZipArchive::new(input.reader).map_err(Error::invalid)?;
-    let mut arrays = Vec::new();
+    let (mut arrays, mut unread) = (Vec::new(), Vec::new());
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(Error::invalid)?;
         let Some(name) = entry.name().strip_suffix(".npy").map(str::to_owned) else { continue };
         let header = read_header(&mut entry)?;
         // Scalars and strings are notes on the cloud, not fields of it.
-        let numeric = matches!(header.dtype(), DType::Record(_)) || element(&header.dtype()).is_ok();
+        let numeric = matches!(header.dtype(), DType::Record(_)) || Element::of(&header.dtype()).is_ok();
         if numeric && matches!(header.shape().len(), 1 | 2) {
             arrays.push(read_array(&header, &mut entry, &name)?);
             // Reading to the end verifies the checksum.
             ensure!(entry.read(&mut [0])? == 0, "the array `{name}` is longer than its header says");
-        }
-    }
-    if arrays.len() == 1 {
-        return cloud_of(arrays.remove(0));
-    }
-    let mut fields = Vec::new();
-    for field in arrays.into_iter().flatten() {
-        let name = plain_name(&field.name);
-        if POSITIONS.contains(&name.as_str()) && field.width >= 3 {
-            fields.splice(..0, name_columns(field.into_singles(), false));
-        } else if COLOURS.contains(&name.as_str()) && field.width == 3 {
-            let channels = field.into_singles().into_iter().zip(["red", "green", "blue"]);
-            fields.extend(channels.map(|(channel, name)| Field { name: name.into(), ..channel }));
         } else {
-            fields.push(field);
+            unread.push(name);
         }
     }
-    // A table of another length, such as a pose, is no field either. A list of another length is a mistake.
-    let points = fields.first().map_or(0, Field::points);
-    fields.retain(|field| field.width == 1 || field.points() == points);
-    PointCloud::from_fields(fields)
+    let mut cloud = match arrays.len() {
+        1 => cloud_of(arrays.remove(0), stated)?,
+        _ => join(arrays, stated, &mut unread)?,
+    };
+    cloud.carried.unread = unread.iter().map(|name| format!("the array `{name}`")).collect();
+    Ok(cloud)
 }
 
-fn cloud_of(mut fields: Vec<Field>) -> Result<PointCloud> {
-    if fields.len() > 1 {
-        return PointCloud::from_fields(fields);
+fn cloud_of(array: Array, stated: &[String]) -> Result<PointCloud> {
+    match array {
+        Array::Fields(fields) if fields.len() == 1 => {
+            bail!("the array has 1 value per row, and points need at least 3")
+        }
+        Array::Fields(fields) => PointCloud::from_fields(fields),
+        Array::Table(table) => {
+            let mut notes = Vec::new();
+            let mut cloud = PointCloud::from_fields(table.into_points(stated, &mut notes)?)?;
+            cloud.carried.names.take_if(|_| stated.is_empty());
+            cloud.carried.notes = notes;
+            Ok(cloud)
+        }
     }
-    let table = fields.remove(0);
-    ensure!(table.width >= 3, "the array has {} values per row, and points need at least 3", table.width);
-    let mut cloud = PointCloud::from_fields(name_columns(table.into_singles(), false))?;
-    cloud.source.names = None;
+}
+
+/// One cloud out of an array per field.
+fn join(arrays: Vec<Array>, stated: &[String], unread: &mut Vec<String>) -> Result<PointCloud> {
+    let (mut fields, mut tables, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    for array in arrays {
+        match array {
+            Array::Fields(own) => fields.extend(own),
+            Array::Table(table) => tables.push(table),
+        }
+    }
+    let is_one_of = |names: &[&str], field: &Field| names.contains(&plain_name(&field.name).as_str());
+    if let Some(index) = tables.iter().position(|table| is_one_of(&POSITIONS, &table.values)) {
+        fields.splice(..0, tables.remove(index).into_points(stated, &mut notes)?);
+    }
+    let points = fields.first().map_or(0, Field::points);
+    for table in tables {
+        // A table of another length, such as a pose, is no field. A list of another length is a mistake.
+        let Some(axis) = table.shape.iter().position(|&length| length == points) else {
+            unread.push(table.values.name);
+            continue;
+        };
+        match table.along(axis)? {
+            colour if is_one_of(&COLOURS, &colour) && colour.width == 3 => {
+                let channels = colour.into_singles().into_iter().zip(["red", "green", "blue"]);
+                fields.extend(channels.map(|(channel, name)| channel.renamed(name)));
+            }
+            field => fields.push(field),
+        }
+    }
+    let mut cloud = PointCloud::from_fields(fields)?;
+    cloud.carried.notes = notes;
     Ok(cloud)
 }
 
@@ -86,49 +174,69 @@ fn read_header(reader: &mut impl Read) -> Result<NpyHeader> {
     NpyHeader::from_reader(bytes.as_slice()).map_err(|e| Error::Invalid(format!("bad header: {:.300}", e.to_string())))
 }
 
-/// A structured array as its fields, or a plain one as a single field that is as wide as its rows.
-fn read_array(header: &NpyHeader, reader: &mut impl Read, name: &str) -> Result<Vec<Field>> {
+fn read_array(header: &NpyHeader, reader: &mut impl Read, name: &str) -> Result<Array> {
     let (rows, members) = match (header.shape(), header.dtype()) {
         (&[rows], DType::Record(members)) => (rows, members.into_iter().map(|m| (m.name, m.dtype)).collect()),
         (&[rows], plain) => (rows, vec![(name.to_owned(), plain)]),
-        (&[rows, columns], plain) => (rows, vec![(name.to_owned(), DType::Array(columns, Box::new(plain)))]),
+        (&[rows, columns], plain) => {
+            let (element, shape) = (Element::of(&plain)?, [check_count(rows)?, check_count(columns)?]);
+            let mut values = Field::empty(name, element.stored, 1);
+            let size = (rows * columns).saturating_mul(values.stride() as u64);
+            let whole = reader.take(size).read_to_end(&mut values.bytes)? as u64 == size;
+            ensure!(whole, "the array ends too early: the file is cut off or damaged");
+            return Ok(Array::Table(Table { values: element.decode(values), shape, order: header.order() }));
+        }
         (shape, _) => bail!("an array of shape {shape:?} is not a table of points"),
     };
-    let (mut fields, mut big_endian) = (Vec::new(), Vec::new());
+    let (mut fields, mut elements) = (Vec::new(), Vec::new());
     for (name, dtype) in members {
-        let (width, dtype) = match dtype {
-            DType::Array(width, inner) => (width as usize, *inner),
-            single => (1, single),
+        let (width, element) = match dtype {
+            DType::Array(width, inner) => (width as usize, Element::of(&inner)?),
+            single => (1, Element::of(&single)?),
         };
-        let (scalar, order) = element(&dtype)?;
-        fields.push(Field::empty(name, scalar, width));
-        big_endian.push(order == Endianness::Big);
+        fields.push(Field::empty(name, element.stored, width));
+        elements.push(element);
     }
     records::read_rows(reader, &mut fields, rows)?;
-    fields.iter_mut().zip(big_endian).filter(|(_, big)| *big).for_each(|(field, _)| records::swap_bytes(field));
-    if header.order() == Order::Fortran && header.shape().len() == 2 {
-        let (table, rows) = (&mut fields[0], rows as usize);
-        let (size, width) = (table.scalar.size(), table.width);
-        let value = |index: usize| &table.bytes[(index % width * rows + index / width) * size..][..size];
-        table.bytes = (0..rows * width).flat_map(value).copied().collect();
-    }
-    Ok(fields)
+    Ok(Array::Fields(fields.into_iter().zip(elements).map(|(field, element)| element.decode(field)).collect()))
 }
 
-fn element(dtype: &DType) -> Result<(Scalar, Endianness)> {
-    let DType::Plain(plain) = dtype else { bail!("the nested type {:.100} is not supported", dtype.descr()) };
-    let scalar = match (plain.type_char(), plain.size_field()) {
-        (TypeChar::Uint | TypeChar::Bool, 1) => Scalar::U8,
-        (TypeChar::Uint, 2) => Scalar::U16,
-        (TypeChar::Uint, 4) => Scalar::U32,
-        (TypeChar::Uint, 8) => Scalar::U64,
-        (TypeChar::Int, 1) => Scalar::I8,
-        (TypeChar::Int, 2) => Scalar::I16,
-        (TypeChar::Int, 4) => Scalar::I32,
-        (TypeChar::Int, 8) => Scalar::I64,
-        (TypeChar::Float, 4) => Scalar::F32,
-        (TypeChar::Float, 8) => Scalar::F64,
-        _ => bail!("the type {plain} is not supported: save integers, float32 or float64"),
-    };
-    Ok((scalar, plain.endianness()))
+/// How the numbers of an array are stored.
+struct Element {
+    stored: Scalar,
+    big_endian: bool,
+    /// The bits of f16, which no field holds.
+    half: bool,
+}
+
+impl Element {
+    fn of(dtype: &DType) -> Result<Self> {
+        let DType::Plain(plain) = dtype else { bail!("the nested type {:.100} is not supported", dtype.descr()) };
+        let kind = (plain.type_char(), plain.size_field());
+        let stored = match kind {
+            (TypeChar::Uint | TypeChar::Bool, 1) => Scalar::U8,
+            (TypeChar::Uint | TypeChar::Float, 2) => Scalar::U16,
+            (TypeChar::Uint, 4) => Scalar::U32,
+            (TypeChar::Uint, 8) => Scalar::U64,
+            (TypeChar::Int, 1) => Scalar::I8,
+            (TypeChar::Int, 2) => Scalar::I16,
+            (TypeChar::Int, 4) => Scalar::I32,
+            (TypeChar::Int, 8) => Scalar::I64,
+            (TypeChar::Float, 4) => Scalar::F32,
+            (TypeChar::Float, 8) => Scalar::F64,
+            _ => bail!("the type {plain} is not supported: save integers or floats of up to 64 bits"),
+        };
+        Ok(Self { stored, big_endian: plain.endianness() == Endianness::Big, half: kind == (TypeChar::Float, 2) })
+    }
+
+    fn decode(&self, mut field: Field) -> Field {
+        if self.big_endian {
+            field.bytes.chunks_exact_mut(self.stored.size()).for_each(<[u8]>::reverse);
+        }
+        if !self.half {
+            return field;
+        }
+        let values = field.bytes.chunks_exact(2).map(|bits| f16::from_le_bytes(leading(bits)).to_f32());
+        Field { width: field.width, ..Field::new(&field.name, values) }
+    }
 }

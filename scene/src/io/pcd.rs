@@ -1,44 +1,86 @@
 //! The Point Cloud Library's PCD: text, binary and compressed.
 
 use std::borrow::Cow;
-use std::io::{BufRead, Read, Write};
+use std::collections::HashMap;
+use std::io::{BufRead, Read, Seek, Write};
+use std::str::FromStr;
 
-use pcd_rs::{DataKind, PcdMeta, ValueKind};
-
-use super::lines::Lines;
+use super::lines::{Lines, read_header};
 use super::{Input, records};
+use crate::carried::Origin;
 use crate::cloud::check_count;
 use crate::error::{bail, ensure};
-use crate::{Error, Field, PointCloud, Result, Scalar, limits};
+use crate::{Error, Field, PointCloud, Result, Scalar};
 
-const TYPES: [(ValueKind, Scalar, char); 10] = [
-    (ValueKind::U8, Scalar::U8, 'U'),
-    (ValueKind::U16, Scalar::U16, 'U'),
-    (ValueKind::U32, Scalar::U32, 'U'),
-    (ValueKind::U64, Scalar::U64, 'U'),
-    (ValueKind::I8, Scalar::I8, 'I'),
-    (ValueKind::I16, Scalar::I16, 'I'),
-    (ValueKind::I32, Scalar::I32, 'I'),
-    (ValueKind::I64, Scalar::I64, 'I'),
-    (ValueKind::F32, Scalar::F32, 'F'),
-    (ValueKind::F64, Scalar::F64, 'F'),
-];
+/// A translation and a quaternion that move nothing.
+pub const NO_POSE: [f64; 7] = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0];
 
-/// Reads the header with `pcd_rs` and the rows here, because its reader allocates whatever sizes a file claims.
-pub fn read(Input { mut reader, .. }: Input) -> Result<PointCloud> {
-    let header = PcdMeta::from_reader((&mut reader).take(limits::TEXT_BYTES as u64));
-    let header = header.map_err(|error| Error::Invalid(format!("bad PCD header: {:.300}", error.to_string())))?;
-    let field = |definition: &pcd_rs::FieldDef| {
-        let (_, scalar, _) = TYPES.iter().find(|entry| entry.0 == definition.kind).expect("every type is listed");
-        Field::empty(&definition.name, *scalar, definition.count as usize)
-    };
-    let mut fields: Vec<Field> = header.field_defs.iter().map(field).collect();
+const TYPES: [(char, &[Scalar]); 3] = {
+    use Scalar::*;
+    [('U', &[U8, U16, U32, U64]), ('I', &[I8, I16, I32, I64]), ('F', &[F32, F64])]
+};
+
+/// The words after each keyword. Early files lack many of them.
+struct Header(HashMap<String, Vec<String>>);
+
+impl Header {
+    fn read(reader: impl BufRead) -> Result<Self> {
+        let entry = |line: &Vec<u8>| {
+            let line = String::from_utf8_lossy(line);
+            let mut words = line.split_ascii_whitespace().take_while(|word| !word.starts_with('#')).map(str::to_owned);
+            Some((words.next()?.to_ascii_uppercase().replace("COLUMNS", "FIELDS"), words.collect()))
+        };
+        Ok(Self(read_header(reader, "DATA")?.iter().filter_map(entry).collect()))
+    }
+
+    /// The `count` values of an entry, if it is there.
+    fn values<T: FromStr>(&self, key: &str, count: usize) -> Result<Option<Vec<T>>> {
+        let Some(words) = self.0.get(key) else { return Ok(None) };
+        let values: Option<Vec<T>> = words.iter().map(|word| word.parse().ok()).collect();
+        let values = values.filter(|values| values.len() == count);
+        ensure!(values.is_some(), "bad PCD header: {key} needs {count} valid values, not `{:.80}`", words.join(" "));
+        Ok(values)
+    }
+
+    fn value<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.values(key, 1)?.and_then(|mut values| values.pop()))
+    }
+
+    fn fields(&self) -> Result<Vec<Field>> {
+        let Some(names) = self.0.get("FIELDS") else { bail!("bad PCD header: there is no FIELDS") };
+        let sizes = self.values("SIZE", names.len())?.unwrap_or(vec![4; names.len()]);
+        let kinds = self.values("TYPE", names.len())?.unwrap_or(vec!['F'; names.len()]);
+        let counts = self.values("COUNT", names.len())?.unwrap_or(vec![1; names.len()]);
+        let field = |k: usize| {
+            let scalars = TYPES.iter().filter(|entry| entry.0 == kinds[k]).flat_map(|entry| entry.1);
+            match scalars.copied().find(|scalar| scalar.size() == sizes[k]) {
+                Some(scalar) => Ok(Field::empty(&names[k], scalar, counts[k])),
+                None => bail!("bad PCD header: there is no TYPE {} of SIZE {}", kinds[k], sizes[k]),
+            }
+        };
+        (0..names.len()).map(field).collect()
+    }
+}
+
+pub fn read(Input { mut reader, length }: Input) -> Result<PointCloud> {
+    let header = Header::read(&mut reader)?;
+    // As in PCL, a field with COUNT 0 takes no room.
+    let (empty, mut fields): (Vec<Field>, _) = header.fields()?.into_iter().partition(|field| field.width == 0);
+    let height = header.value("HEIGHT")?.unwrap_or(1u64);
+    let in_image = header.value::<u64>("WIDTH")?.map(|width| width.saturating_mul(height));
+    let Some(rows) = header.value("POINTS")?.or(in_image) else { bail!("bad PCD header: there is no POINTS") };
     let size = records::row_size(&fields)?;
-    let points = check_count(header.num_points)?;
-    match header.data {
-        DataKind::Ascii => read_text(reader, &mut fields, header.num_points)?,
-        DataKind::Binary => records::read_rows(&mut reader, &mut fields, header.num_points)?,
-        DataKind::BinaryCompressed => {
+    let points = check_count(rows)?;
+    match header.value::<String>("DATA")?.unwrap_or_default().as_str() {
+        "ascii" => read_text(reader, &mut fields, rows)?,
+        "binary" => {
+            let room = length.saturating_sub(reader.stream_position()?);
+            if let Some(field) = empty.iter().find(|f| rows > 0 && room >= rows * (size + f.scalar.size()) as u64) {
+                bail!("the field `{}` has COUNT 0, but the data has room for it: correct the header", field.name);
+            }
+            records::read_rows(&mut reader, &mut fields, rows)?;
+        }
+        "binary_compressed" => {
             let columns = read_compressed(reader, points * size)?;
             let mut rest = columns.as_slice();
             for field in &mut fields {
@@ -47,23 +89,26 @@ pub fn read(Input { mut reader, .. }: Input) -> Result<PointCloud> {
                 field.bytes = column.to_vec();
             }
         }
+        other => bail!("bad PCD header: DATA `{other:.40}` is not known"),
     }
     // PCL's name for padding.
     fields.retain(|field| field.name != "_");
     let mut cloud = PointCloud::from_fields(fields)?;
-    let pose = header.viewpoint;
-    cloud.source.camera = Some((header.height, [pose.tx, pose.ty, pose.tz, pose.qw, pose.qx, pose.qy, pose.qz]));
+    let pose = header.values("VIEWPOINT", NO_POSE.len())?.and_then(|pose| pose.try_into().ok());
+    cloud.carried.origin = Origin::Pcd(height, pose.unwrap_or(NO_POSE));
     Ok(cloud)
 }
 
 fn read_text(reader: impl BufRead, fields: &mut [Field], points: u64) -> Result<()> {
     let mut lines = Lines::new(reader);
     for row in 0..points {
-        let Some((_, line)) = lines.next()? else { bail!("the file ends after {row} of {points} points") };
+        let Some(line) = lines.next_text()? else { bail!("the file ends after {row} of {points} points") };
         let mut words = line.split_ascii_whitespace();
         fields.iter_mut().try_for_each(|field| records::parse_values(field, &mut words, row))?;
         ensure!(words.next().is_none(), "row {} has more values than the header declares", row + 1);
     }
+    let more = lines.next_text()?.is_some_and(|line| line.split_whitespace().all(|word| word.parse::<f64>().is_ok()));
+    ensure!(!more, "the file has more than the {points} points that its header counts");
     Ok(())
 }
 
@@ -98,23 +143,29 @@ fn unpack_lzf(mut packed: &[u8], size: usize) -> Option<Vec<u8>> {
     (output.len() == size).then_some(output)
 }
 
-pub fn write(output: &mut impl Write, cloud: &PointCloud) -> Result<()> {
+pub fn write(output: &mut impl Write, cloud: &PointCloud, notes: &mut Vec<String>) -> Result<()> {
     let mut fields = records::position_fields(cloud);
     fields.extend(cloud.fields().iter().map(Cow::Borrowed));
     let line = |word: &dyn Fn(&Field) -> String| fields.iter().map(|field| word(field)).collect::<Vec<_>>().join(" ");
-    let kind = |field: &Field| TYPES.iter().find(|entry| entry.1 == field.scalar).expect("every type is listed").2;
+    let kind = |field: &Field| TYPES.iter().find(|entry| entry.1.contains(&field.scalar)).expect("all are listed").0;
     let points = cloud.len() as u64;
-    let (height, pose) = cloud.source.camera.unwrap_or((1, [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]));
+    let (height, pose, own_names) = match cloud.carried.origin {
+        Origin::Pcd(height, pose) => (height, pose, cloud.names_in_file().unwrap_or_default()),
+        _ => (1, NO_POSE, &[][..]),
+    };
     let height = if height > 0 && points.is_multiple_of(height) { height } else { 1 };
 
-    writeln!(output, "VERSION 0.7\nFIELDS {}", records::header_names(&fields, 200).join(" "))?;
+    writeln!(output, "VERSION 0.7\nFIELDS {}", records::header_names(&fields, own_names, notes).join(" "))?;
     writeln!(output, "SIZE {}", line(&|field| field.scalar.size().to_string()))?;
     writeln!(output, "TYPE {}", line(&|field| kind(field).to_string()))?;
     writeln!(output, "COUNT {}", line(&|field| field.width.to_string()))?;
     writeln!(output, "WIDTH {}\nHEIGHT {height}", points / height)?;
     writeln!(output, "VIEWPOINT {}", pose.map(|value| value.to_string()).join(" "))?;
     writeln!(output, "POINTS {points}\nDATA binary")?;
-    records::write_rows(output, &fields, cloud.len())
+    for point in 0..cloud.len() {
+        fields.iter().try_for_each(|field| output.write_all(field.bytes_of(point)))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

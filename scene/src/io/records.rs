@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::{Read, Write};
+use std::io::Read;
 
 use crate::cloud::check_count;
 use crate::error::{bail, ensure};
+use crate::names::free_name;
 use crate::{Field, PointCloud, Result, Scalar, limits};
 
 /// The bytes in a row, once the layout is known to be within the limits.
@@ -36,26 +37,15 @@ pub fn read_rows(reader: &mut impl Read, fields: &mut [Field], rows: u64) -> Res
     Ok(())
 }
 
-/// Turns values that were read from a big-endian file around.
-pub fn swap_bytes(field: &mut Field) {
-    field.bytes.chunks_exact_mut(field.scalar.size()).for_each(<[u8]>::reverse);
-}
-
 /// Appends one point's values to `field`, from the words of a text row.
 pub fn parse_values<'a>(field: &mut Field, words: &mut impl Iterator<Item = &'a str>, row: u64) -> Result<()> {
-    for _ in 0..field.width {
-        let Some(word) = words.next() else { bail!("row {} ends before its `{}`", row + 1, field.name) };
-        if field.scalar.parse(word, &mut field.bytes).is_none() {
-            bail!("row {}: `{word:.40}` is not a valid `{}` of type {:?}", row + 1, field.name, field.scalar);
-        }
-    }
-    Ok(())
+    (0..field.width).try_for_each(|_| parse_value(&field.name, field.scalar, words.next(), row, &mut field.bytes))
 }
 
-pub fn write_rows(output: &mut impl Write, fields: &[Cow<Field>], rows: usize) -> Result<()> {
-    for row in 0..rows {
-        fields.iter().try_for_each(|field| output.write_all(field.bytes_of(row)))?;
-    }
+pub fn parse_value(name: &str, scalar: Scalar, word: Option<&str>, row: u64, bytes: &mut Vec<u8>) -> Result<()> {
+    let Some(word) = word else { bail!("row {} ends before its `{name}`", row + 1) };
+    let parsed = scalar.parse(word, bytes).is_some();
+    ensure!(parsed, "row {}: `{word:.40}` is not a valid `{name}` of type {scalar:?}", row + 1);
     Ok(())
 }
 
@@ -89,21 +79,41 @@ pub fn single_fields(cloud: &PointCloud) -> Vec<Cow<'_, Field>> {
     fields
 }
 
-/// The fields' names as distinct single words of at most `length` bytes, which cannot break a header.
-pub fn header_names(fields: &[Cow<Field>], length: usize) -> Vec<String> {
+/// The fields' names as distinct words of ASCII, which is what the headers of PLY and PCD files are read as. A name
+/// that the same format has held before, as `own` says, stays as it is.
+pub fn header_names(fields: &[Cow<Field>], own: &[String], notes: &mut Vec<String>) -> Vec<String> {
+    let spell = |name: &str| {
+        if own.iter().any(|own| own == name) && !name.contains(is_unprintable) {
+            return name.to_owned();
+        }
+        let word = deunicode::deunicode(name).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let prefix = if word.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "field_" };
+        format!("{prefix}{word}")
+    };
+    distinct_names(fields, 200, spell, notes)
+}
+
+pub fn is_unprintable(letter: char) -> bool {
+    letter.is_control() || letter == char::REPLACEMENT_CHARACTER
+}
+
+/// The fields' names as `spell` has them, cut to `bytes` and numbered where two would be the same. Changes are noted.
+pub fn distinct_names(
+    fields: &[Cow<Field>],
+    bytes: usize,
+    spell: impl Fn(&str) -> String,
+    notes: &mut Vec<String>,
+) -> Vec<String> {
     let mut taken = HashSet::new();
     let name = |field: &Cow<Field>| {
-        let mut word = field.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        if !word.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            word.insert_str(0, "field_");
+        let whole = spell(&field.name);
+        let cut = |bytes| &whole[..whole.floor_char_boundary(bytes)];
+        let stem = if taken.contains(cut(bytes)) { cut(bytes - "_4096".len()) } else { cut(bytes) };
+        let name = free_name(stem, |name| taken.contains(name));
+        if name != field.name {
+            notes.push(format!("the field `{}` is `{name}` in the output", field.name));
         }
-        let mut name = format!("{word:.length$}");
-        for copy in 2.. {
-            if taken.insert(name.clone()) {
-                break;
-            }
-            name = format!("{word:.0$}_{copy}", length - 5);
-        }
+        taken.insert(name.clone());
         name
     };
     fields.iter().map(name).collect()

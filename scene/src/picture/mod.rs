@@ -1,14 +1,14 @@
 //! Pictures of labelled clouds and of scores.
 
 mod charts;
+mod letters;
 mod view;
 
 use std::io::Write;
 use std::path::Path;
 
-use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
-
 pub(crate) use self::charts::Curve;
+use self::letters::{LETTER_WIDTH, text_width};
 use crate::{Config, Error, Result};
 
 type Colour = [u8; 3];
@@ -16,7 +16,6 @@ type Colour = [u8; 3];
 const PAPER: Colour = [255, 255, 255];
 const INK: Colour = [40, 44, 52];
 const FAINT: Colour = [222, 224, 228];
-const LETTER_WIDTH: usize = get_raster_width(FontWeight::Regular, RasterHeight::Size20);
 const LINE_HEIGHT: usize = 26;
 
 /// An RGB image. Drawing needs no fonts or graphics libraries on the machine.
@@ -80,23 +79,13 @@ impl Picture {
         }
     }
 
-    /// Letters that the font lacks become question marks.
     fn text(&mut self, [left, top]: [usize; 2], text: &str, colour: Colour) {
-        let glyph = |letter| get_raster(letter, FontWeight::Regular, RasterHeight::Size20);
-        for (index, glyph) in text.chars().filter_map(|letter| glyph(letter).or_else(|| glyph('?'))).enumerate() {
-            for (y, row) in glyph.rows().enumerate() {
-                for (x, &cover) in row.iter().enumerate() {
-                    if let Some(pixel) = self.pixel(left + index * LETTER_WIDTH + x, top + y) {
-                        *pixel = mix(*pixel, colour, f64::from(cover) / 255.0);
-                    }
-                }
+        letters::draw(text, |[x, y], cover| {
+            if let Some(pixel) = self.pixel(left + x, top + y) {
+                *pixel = mix(*pixel, colour, cover);
             }
-        }
+        });
     }
-}
-
-fn text_width(text: &str) -> usize {
-    text.chars().count() * LETTER_WIDTH
 }
 
 fn mix(from: Colour, to: Colour, share: f64) -> Colour {

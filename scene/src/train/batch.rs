@@ -20,8 +20,9 @@ struct Crop {
     window: Window,
     /// The share of the window's points that is kept.
     kept: f64,
-    /// A guess at the work that it takes.
-    cost: f64,
+    /// Guesses at what it holds.
+    points: f64,
+    voxels: f64,
     rng: ChaCha8Rng,
 }
 
@@ -39,24 +40,35 @@ impl Crop {
         let kept = points / available;
         // Voxels take most of the time. Thinning removes one only when it removes all of its points.
         let voxels_left = voxels * (1.0 - (1.0 - kept.min(1.0)).powf(available / voxels));
-        Self { window, kept, cost: voxels_left + 0.1 * points, rng }
+        Self { window, kept, points, voxels: voxels_left, rng }
+    }
+
+    /// A guess at the work that it takes.
+    fn cost(&self) -> f64 {
+        self.voxels + 0.1 * self.points
     }
 }
 
 impl Batch {
+    /// About how many points and voxels a batch has, without reading one.
+    pub fn estimate(dataset: &Dataset, config: &Config) -> (f64, f64) {
+        let crops = (0..config.training.batch as u64).map(|number| Crop::choose(dataset, config, number));
+        crops.fold((0.0, 0.0), |(points, voxels), crop| (points + crop.points, voxels + crop.voxels))
+    }
+
     /// One member's share of the crops of a step, which are numbered from `first`.
     ///
     /// Members wait for each other at every norm, so in each round the costliest crop goes to the least loaded.
     pub fn draw(dataset: &Dataset, config: &Config, first: u64, rank: usize, members: usize) -> Result<Self> {
         let numbers = first..first + (config.training.batch * members) as u64;
         let mut crops: Vec<Crop> = numbers.map(|number| Crop::choose(dataset, config, number)).collect();
-        crops.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        crops.sort_by(|a, b| b.cost().total_cmp(&a.cost()));
         let mut batch = Self { input: Input::new(config), classes: Vec::new() };
         let mut loads: Vec<(usize, f64)> = (0..members).map(|member| (member, 0.0)).collect();
         for round in crops.chunks_mut(members) {
             loads.sort_by(|a, b| a.1.total_cmp(&b.1));
             for ((member, load), crop) in loads.iter_mut().zip(round) {
-                *load += crop.cost;
+                *load += crop.cost();
                 if *member == rank {
                     batch.add(dataset, config, crop)?;
                 }

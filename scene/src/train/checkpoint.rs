@@ -6,6 +6,7 @@ use candle_core::DType;
 use candle_minkowski::nn::Weights;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::Fingerprint;
 use crate::archive::{self, Description, Tensors};
 use crate::error::{InFile, bail, ensure};
 use crate::{Config, Result};
@@ -25,8 +26,7 @@ pub struct Checkpoint {
     pub config: Config,
     /// The type of the activations.
     pub dtype: DType,
-    /// The fingerprint of the training data.
-    pub data: u64,
+    pub data: Fingerprint,
     pub position: Position,
     pub weights: Weights,
     pub optimizer: Weights,
@@ -36,7 +36,8 @@ pub struct Checkpoint {
 struct CheckpointFile {
     config: String,
     dtype: String,
-    data: u64,
+    #[serde(flatten)]
+    data: Fingerprint,
     position: Position,
 }
 

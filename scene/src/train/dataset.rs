@@ -10,7 +10,8 @@ use std::sync::{Mutex, PoisonError};
 use rand::distr::weighted::WeightedIndex;
 use rand::prelude::*;
 
-use crate::blocks::{Block, Blocks};
+use super::fingerprint::Fingerprint;
+use crate::blocks::{Block, Blocks, WIDEST};
 use crate::error::{InFile, ensure};
 use crate::field::leading;
 use crate::labels::{NO_CLASS, classes_of};
@@ -18,6 +19,8 @@ use crate::{Config, PointCloud, Result};
 
 /// Patches along the side of a crop.
 const PATCHES_PER_CROP: f64 = 4.0;
+/// Metres above or below its neighbours from which a point is none of them.
+const STRAY_HEIGHT: f64 = 1000.0;
 
 /// The points of one block in one square of the ground. On disk each is its offset from `anchor`, its features and
 /// its class.
@@ -67,11 +70,12 @@ impl<'a> DatasetBuilder<'a> {
             file: Mutex::new(tempfile::tempfile_in(folder).in_file(folder)?),
             folder: folder.to_owned(),
             side: config.training.crop_size / PATCHES_PER_CROP,
+            reach: WIDEST * config.voxel_size,
             point_size: 4 * (3 + config.feature_channels()) + 1,
             scenes: Vec::new(),
             spots: Vec::new(),
             class_points: vec![0; config.classes.len()],
-            fingerprint: 0,
+            fingerprint: Fingerprint::default(),
         };
         Ok(Self { config, dataset, length: 0, spots: vec![Default::default(); config.classes.len()] })
     }
@@ -83,6 +87,7 @@ impl<'a> DatasetBuilder<'a> {
         for block in Blocks::new(cloud, self.config)? {
             self.add_block(&block, &classes, &mut scene, &mut counts)?;
         }
+        self.dataset.fingerprint.add_fields(cloud, self.config);
         let mut totals = vec![0; self.spots.len()];
         counts.iter().for_each(|(&(class, _), count)| totals[usize::from(class)] += count);
         for ((class, square), count) in counts {
@@ -110,8 +115,8 @@ impl<'a> DatasetBuilder<'a> {
         let channels = self.config.feature_channels();
         let mut bytes = Vec::with_capacity(rows.len() * dataset.point_size);
         for patch in rows.chunk_by(|a, b| a.0 == b.0) {
-            let (square, middle) = patch[patch.len() / 2];
-            let (anchor, start) = (block.positions[middle], self.length + bytes.len() as u64);
+            let (square, start) = (patch[0].0, self.length + bytes.len() as u64);
+            let anchor = anchor_of(patch.iter().map(|&(_, row)| block.positions[row]).collect());
             let voxel =
                 |&(_, row): &(_, usize)| block.positions[row].map(|v| (v / self.config.voxel_size).floor() as i64);
             let voxels = patch.iter().map(voxel).collect::<hashbrown::HashSet<_>>().len();
@@ -126,10 +131,7 @@ impl<'a> DatasetBuilder<'a> {
                 if class != NO_CLASS {
                     *counts.entry((class, square)).or_default() += 1;
                 }
-                // Not the features: their last bits may differ between machines, which need not stop a resume.
-                for word in block.positions[row].map(f64::to_bits).into_iter().chain([class.into()]) {
-                    dataset.fingerprint = (dataset.fingerprint.rotate_left(5) ^ word).wrapping_mul(0x0100_0000_01b3);
-                }
+                dataset.fingerprint.add_point(block.positions[row], class);
             }
         }
         self.length += bytes.len() as u64;
@@ -150,17 +152,26 @@ impl<'a> DatasetBuilder<'a> {
     }
 }
 
+/// The middle point, at a typical height if it is itself a stray, from which the others' offsets would be coarse in f32.
+fn anchor_of(mut positions: Vec<[f64; 3]>) -> [f64; 3] {
+    let middle = positions.len() / 2;
+    let [x, y, z] = positions[middle];
+    let typical = positions.select_nth_unstable_by(middle, |a, b| a[2].total_cmp(&b[2])).1[2];
+    [x, y, if (z - typical).abs() > STRAY_HEIGHT { typical } else { z }]
+}
+
 pub struct Dataset {
     file: Mutex<File>,
     folder: PathBuf,
     /// The side of a patch.
     side: f64,
+    /// How far a crop reaches up and down. Beyond it, voxel coordinates could leave `i32`.
+    reach: f64,
     point_size: usize,
     scenes: Vec<Scene>,
     spots: Vec<(Vec<Spot>, WeightedIndex<f64>)>,
     pub class_points: Vec<u64>,
-    /// Tells this data from other data, so that a run is not resumed on the wrong files.
-    pub fingerprint: u64,
+    pub fingerprint: Fingerprint,
 }
 
 /// A square of the ground in one scene.
@@ -189,13 +200,16 @@ impl Dataset {
     pub fn read(&self, window: Window, mut visit: impl FnMut(Point)) -> Result<()> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut bytes, sides) = (Vec::new(), self.sides(window));
+        let fullest = self.patches(window).max_by_key(|(patch, _)| patch.points);
+        let height = fullest.map_or(0.0, |(patch, _)| patch.anchor[2]);
         for (patch, _) in self.patches(window) {
             bytes.resize(patch.points * self.point_size, 0);
             file.seek(SeekFrom::Start(patch.start)).and_then(|_| file.read_exact(&mut bytes)).in_file(&self.folder)?;
             for point in bytes.chunks_exact(self.point_size) {
                 let position =
                     [0, 1, 2].map(|k| patch.anchor[k] + f64::from(f32::from_le_bytes(leading(&point[4 * k..]))));
-                if sides[0].contains(&position[0]) && sides[1].contains(&position[1]) {
+                let is_near = (position[2] - height).abs() <= self.reach;
+                if is_near && sides[0].contains(&position[0]) && sides[1].contains(&position[1]) {
                     visit(Point { position, features: &point[12..point.len() - 1], class: point[point.len() - 1] });
                 }
             }

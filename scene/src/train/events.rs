@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Source;
-use crate::{Confusion, PointCloud};
+use crate::{Confusion, Error, PointCloud};
 
 /// Something that happened in a run.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,8 @@ pub enum Event<'a> {
     },
     /// A step is done.
     Step(&'a Step),
+    /// A validation is under way, on rank 0. This comes between its blocks, so that a `Break` need not wait for its end.
+    Validating,
     /// The validation data was scored, on rank 0, before that step is reported.
     #[non_exhaustive]
     Validated {
@@ -43,6 +45,8 @@ pub enum Event<'a> {
         /// The last step that it includes.
         step: usize,
     },
+    /// A picture could not be written, as when a viewer holds it open. The run goes on without it.
+    NotDrawn(&'a Error),
 }
 
 /// The record of one step, and a line of `log.jsonl`.

@@ -3,10 +3,11 @@
 use std::fs::{File, TryLockError};
 use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Step;
 use crate::error::{InFile, bail, ensure};
-use crate::io::{PARTIAL_SUFFIX, write_atomically};
+use crate::io::{PARTIAL_SUFFIX, check_destination, write_atomically};
 use crate::picture::Curve;
 use crate::{Config, Confusion, Error, Picture, Result};
 
@@ -24,22 +25,34 @@ pub struct RunFolder {
     miou: Vec<(usize, f64)>,
 }
 
+/// The size and time of each file that makes a folder a run's, if it has something in it.
+#[derive(PartialEq)]
+pub struct State([Option<(u64, Option<SystemTime>)>; 3]);
+
+impl State {
+    fn of(path: &Path) -> Self {
+        let files = [MODEL, CHECKPOINT, LOG].map(|name| path.join(name).metadata().ok().filter(|file| file.len() > 0));
+        Self(files.map(|file| file.map(|file| (file.len(), file.modified().ok()))))
+    }
+}
+
 impl RunFolder {
     /// Fails if training here would destroy a run.
-    pub fn check(path: &Path, resume: bool) -> Result<()> {
+    pub fn check(path: &Path, resume: bool) -> Result<State> {
         let check = || {
             ensure!(!path.exists() || path.is_dir(), "this exists and is not a folder");
-            let has = |name: &str| path.join(name).metadata().is_ok_and(|file| file.len() > 0);
-            let taken = [MODEL, CHECKPOINT, LOG].into_iter().any(has);
+            let state = State::of(path);
+            let [model, checkpoint, log] = state.0.map(|file| file.is_some());
+            let taken = model || checkpoint || log;
             ensure!(resume || !taken, "this folder already holds a run: resume it, or choose another folder");
-            ensure!(!has(MODEL) || has(CHECKPOINT), "this folder holds a model but no checkpoint to resume from");
-            Ok(())
+            ensure!(!model || checkpoint, "this folder holds a model but no checkpoint to resume from");
+            Ok(state)
         };
         check().in_file(path)
     }
 
-    /// Takes the folder, and cuts its log back to the `steps` that the checkpoint has seen.
-    pub fn open(path: &Path, config: &Config, steps: usize) -> Result<Self> {
+    /// Takes the folder if it is still as it was `checked`, and cuts its log back to the `steps` of the checkpoint.
+    pub fn open(path: &Path, checked: &State, config: &Config, steps: usize) -> Result<Self> {
         let open = || {
             std::fs::create_dir_all(path)?;
             let log = File::options().read(true).write(true).create(true).truncate(false).open(path.join(LOG))?;
@@ -47,7 +60,14 @@ impl RunFolder {
             if let Err(TryLockError::WouldBlock) = log.try_lock() {
                 bail!("another process is training in this folder");
             }
+            ensure!(
+                State::of(path) == *checked,
+                "another run wrote to this folder while this one was loading its data"
+            );
             let mut folder = Self { path: path.to_owned(), log, loss: Vec::new(), miou: Vec::new() };
+            if steps < config.training.steps {
+                [CHECKPOINT, MODEL].into_iter().try_for_each(|name| check_destination(&folder.file(name)))?;
+            }
             folder.rewind_log(steps)?;
             folder.remove_partial_files()?;
             folder.record_config(config)?;

@@ -4,6 +4,7 @@ mod batch;
 mod checkpoint;
 mod dataset;
 mod events;
+mod fingerprint;
 mod folder;
 mod group;
 mod learner;
@@ -21,6 +22,7 @@ use candle_nn::VarBuilder;
 pub use self::events::{Event, Step};
 pub use self::group::Group;
 pub use self::source::Source;
+use crate::io::ReadOptions;
 use crate::network::{self, Constructor, PointNetwork, StockNetwork};
 use crate::{Config, Model, Result, Units};
 
@@ -48,8 +50,10 @@ pub struct Trainer<'a> {
     config: Config,
     train: Vec<Source<'a>>,
     validation: Vec<Source<'a>>,
-    units: Option<Units>,
+    reading: ReadOptions,
     network: Constructor<'a>,
+    /// Whether the config describes the network.
+    is_stock: bool,
     start: Option<&'a Model>,
     dtype: DType,
     device: Device,
@@ -65,8 +69,9 @@ impl<'a> Trainer<'a> {
             config,
             train: Vec::new(),
             validation: Vec::new(),
-            units: None,
+            reading: ReadOptions::default(),
             network: network::boxed(StockNetwork::new),
+            is_stock: true,
             start: None,
             dtype: DType::F32,
             device: Device::Cpu,
@@ -89,13 +94,20 @@ impl<'a> Trainer<'a> {
     }
 
     /// States the units of all files, whatever they state themselves.
-    pub fn units(self, units: Units) -> Self {
-        Self { units: Some(units), ..self }
+    pub fn units(mut self, units: Units) -> Self {
+        self.reading.units = Some(units);
+        self
+    }
+
+    /// Names the columns of all files that are plain tables, as in [`ReadOptions`].
+    pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.reading.columns = names.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Trains your own network instead of the stock one.
     pub fn network<N: PointNetwork>(self, new: impl Fn(&Config, VarBuilder) -> candle_core::Result<N> + 'a) -> Self {
-        Self { network: network::boxed(new), ..self }
+        Self { network: network::boxed(new), is_stock: false, ..self }
     }
 
     /// Fine-tunes a model that has the same features and network. If the classes differ, the layers whose shape

@@ -15,8 +15,8 @@ use super::learner::Learner;
 use super::{Event, Step, Trainer};
 use crate::blocks::Blocks;
 use crate::error::{InFile, ensure};
-use crate::labels::classes_of;
-use crate::{Confusion, Error, Model, Result, Segmenter};
+use crate::labels::{NO_CLASS, classes_of};
+use crate::{Confusion, Error, Model, Result, Segmenter, memory};
 
 /// Batches that are prepared while the network works.
 const BATCHES_AHEAD: usize = 2;
@@ -30,21 +30,24 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     config.check()?;
     ensure!(!trainer.train.is_empty(), "there is no training data");
     ensure!(!trainer.resume || trainer.folder.is_some(), "only a run with a folder can be resumed");
-    trainer.folder.iter().try_for_each(|folder| RunFolder::check(folder, trainer.resume))?;
+    let checked = trainer.folder.as_ref().map(|folder| RunFolder::check(folder, trainer.resume)).transpose()?;
     let saved = trainer.folder.as_ref().map(|folder| folder.join(CHECKPOINT)).filter(|path| path.exists());
     let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config, trainer.dtype)).transpose()?;
 
+    trainer.check_memory((0.0, 0.0))?;
     let mut learner = Learner::new(trainer)?;
     let dataset = load(trainer, progress)?;
+    trainer.check_memory(Batch::estimate(&dataset, config))?;
     let mut position = Position::default();
     if let (Some(checkpoint), Some(path)) = (checkpoint, saved) {
         position = checkpoint.position;
         learner.restore(&checkpoint, dataset.fingerprint).in_file(&path)?;
     }
     // Also a barrier: no member writes to the folder before all have looked at it.
-    learner.check_agreement([position.step as u64, dataset.fingerprint, config.training.seed])?;
-    let own_folder = trainer.folder.as_ref().filter(|_| trainer.rank() == 0);
-    let folder = own_folder.map(|path| RunFolder::open(path, config, position.step)).transpose()?;
+    learner.check_agreement([position.step as u64, dataset.fingerprint.digest(), config.training.seed])?;
+    let own_folder = trainer.folder.as_ref().zip(checked).filter(|_| trainer.rank() == 0);
+    let folder =
+        own_folder.map(|(path, checked)| RunFolder::open(path, &checked, config, position.step)).transpose()?;
 
     let mut run =
         Run { trainer, dataset: &dataset, learner, folder, position, progress, stop_wanted: false, result: None };
@@ -63,6 +66,15 @@ impl Trainer<'_> {
         self.group.as_ref().map_or(1, |group| group.size())
     }
 
+    /// A GPU that runs out of memory says so itself, and only the stock network's size is known.
+    fn check_memory(&self, (points, voxels): (f64, f64)) -> Result<()> {
+        match (self.is_stock, self.device.is_cpu()) {
+            (true, true) => memory::check_training(&self.config, points, voxels),
+            (true, false) => memory::check_training(&self.config, 0.0, 0.0),
+            (false, _) => Ok(()),
+        }
+    }
+
     /// The crops of all members in one step.
     fn crops_per_step(&self) -> usize {
         self.config.training.batch * self.members()
@@ -76,13 +88,20 @@ fn load(trainer: &Trainer, progress: &mut Progress) -> Result<Dataset> {
     let folder = trainer.folder.as_ref().map(std::path::absolute).transpose()?;
     let scratch = folder.and_then(|folder| folder.ancestors().find(|path| path.is_dir()).map(Path::to_owned));
     let mut builder = DatasetBuilder::new(config, &scratch.unwrap_or_else(std::env::temp_dir))?;
-    let validation = trainer.validation.iter().filter(|_| trainer.rank() == 0).map(|source| (source, false));
-    for (source, learn) in validation.chain(trainer.train.iter().map(|source| (source, true))) {
-        source.with(config, trainer.units, |cloud| {
-            match learn {
-                true => builder.add(cloud)?,
-                false => drop((classes_of(cloud, config)?, Blocks::new(cloud, config)?)),
-            }
+    let mut has_scored_points = false;
+    let validation = if trainer.rank() == 0 { trainer.validation.as_slice() } else { &[] };
+    for source in validation {
+        source.with(config, &trainer.reading, |cloud| {
+            has_scored_points |= classes_of(cloud, config)?.iter().any(|&class| class != NO_CLASS);
+            Blocks::new(cloud, config)?;
+            progress(Event::Loaded { source, cloud }).continue_value().ok_or(Error::Interrupted)
+        })?;
+    }
+    let can_score = validation.is_empty() || has_scored_points;
+    ensure!(can_score, "no point of the validation data has a label that belongs to one of the classes");
+    for source in &trainer.train {
+        source.with(config, &trainer.reading, |cloud| {
+            builder.add(cloud)?;
             progress(Event::Loaded { source, cloud }).continue_value().ok_or(Error::Interrupted)
         })?;
     }
@@ -137,13 +156,16 @@ impl Run<'_> {
         if step == training.steps {
             self.result = Some(self.final_model()?);
         }
-        let miou = if is_due(training.validate_every) { self.validate()? } else { None };
+        let (miou, cut_short) = match is_due(training.validate_every).then(|| self.validate()).transpose() {
+            Err(Error::Interrupted) => (None, true),
+            scored => (scored?.flatten(), false),
+        };
         let (loss, points, learning_rate) = (outcome.loss, outcome.points, outcome.learning_rate);
         let record = Step { step, loss, samples, points, learning_rate, seconds, miou };
         self.folder.iter_mut().try_for_each(|folder| folder.log(&record))?;
         self.report(Event::Step(&record));
 
-        let stop = self.learner.any(self.stop_wanted)? && step < training.steps;
+        let stop = self.learner.any(cut_short || (self.stop_wanted && step < training.steps))?;
         if stop || is_due(training.checkpoint_every) {
             self.save()?;
         }
@@ -159,9 +181,15 @@ impl Run<'_> {
         let segmenter = Segmenter::build(&self.model()?, DType::F32, &trainer.device, &trainer.network)?;
         let mut confusion = Confusion::new(config);
         for source in &trainer.validation {
-            source.with(config, trainer.units, |cloud| confusion.add(cloud, &segmenter.segment(cloud)?))?;
+            source.with(config, &trainer.reading, |cloud| {
+                let prediction = segmenter.segment_with_progress(cloud, |_, _| {
+                    self.report(Event::Validating);
+                    if self.stop_wanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                });
+                confusion.add(cloud, &prediction?)
+            })?;
         }
-        self.folder.iter().try_for_each(|folder| folder.draw_confusion(&confusion, config))?;
+        self.draw(|folder| folder.draw_confusion(&confusion, config));
         self.report(Event::Validated { step: self.position.step, confusion: &confusion });
         Ok(confusion.miou())
     }
@@ -170,9 +198,16 @@ impl Run<'_> {
         let Some(folder) = &self.folder else { return Ok(()) };
         folder.sync_log()?;
         self.learner.checkpoint(self.position, self.dataset.fingerprint)?.write(&folder.file(CHECKPOINT))?;
-        folder.draw_curves()?;
+        self.draw(RunFolder::draw_curves);
         self.report(Event::Saved { step: self.position.step });
         Ok(())
+    }
+
+    /// A picture is not worth a run.
+    fn draw(&mut self, draw: impl FnOnce(&RunFolder) -> Result<()>) {
+        if let Some(Err(error)) = self.folder.as_ref().map(draw) {
+            self.report(Event::NotDrawn(&error));
+        }
     }
 
     /// The model as it is now.
@@ -192,8 +227,17 @@ impl Run<'_> {
     }
 
     fn finish(mut self) -> Result<Model> {
-        let model = self.result.take().map_or_else(|| self.final_model(), Ok)?;
-        self.folder.iter().try_for_each(|folder| model.write(folder.file(MODEL)))?;
+        let path = self.folder.as_ref().map(|folder| folder.file(MODEL));
+        if self.result.is_none() {
+            // Resumed after the last step. Every member takes part in this, even if the run's own model is there.
+            self.result = Some(self.final_model()?);
+            if let Some(finished) = path.as_ref().and_then(|path| Model::read(path).ok()) {
+                return Ok(finished);
+            }
+            self.validate()?;
+        }
+        let model = self.model()?;
+        path.iter().try_for_each(|path| model.write(path))?;
         Ok(model)
     }
 }

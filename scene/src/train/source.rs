@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::InFile;
-use crate::{Config, PointCloud, Result, Units};
+use crate::io::ReadOptions;
+use crate::{Config, PointCloud, Result};
 
 /// A labelled cloud, in memory or in a file. Paths and references to clouds convert into it.
 #[derive(Clone, Debug)]
@@ -20,11 +21,11 @@ impl Source<'_> {
     pub(super) fn with<T>(
         &self,
         config: &Config,
-        units: Option<Units>,
+        reading: &ReadOptions,
         work: impl FnOnce(&PointCloud) -> Result<T>,
     ) -> Result<T> {
         match self {
-            Self::File(path) => work(&config.read_cloud(path, units)?).in_file(path),
+            Self::File(path) => work(&config.read_cloud(path, reading.clone())?).in_file(path),
             Self::Cloud(cloud) => work(cloud),
         }
     }

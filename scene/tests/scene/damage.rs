@@ -8,7 +8,7 @@ use candle_minkowski_scene::{Config, Preset, Result, io};
 use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
 
-use crate::formats::{e57, npy, npz};
+use crate::formats::{MESH, e57, npy, npz};
 use crate::support::{sample_cloud, shared};
 
 /// One to four changes, most of them near the ends, where the headers and tables are.
@@ -63,17 +63,23 @@ fn point_files_of_our_own() -> Result<()> {
     }
     let table = npy("'<f4'", true, "(5, 4)", &[1; 80]);
     let structured = npy("[('x', '<f4'), ('y', '>i2'), ('z', '|u1'), ('n', '|u1', (3,))]", false, "(2,)", &[1; 20]);
-    for (name, bytes) in
-        [("a.npy", table), ("b.npy", structured), ("a.npz", npz()), ("a.e57", e57()), ("a.bin", vec![1; 64])]
-    {
+    for (name, bytes) in [
+        ("a.npy", table),
+        ("b.npy", structured),
+        ("a.npz", npz()),
+        ("a.e57", e57()),
+        ("a.bin", vec![1; 64]),
+        ("mesh.ply", MESH.into()),
+    ] {
         fuzz(name, &bytes, |path| io::read(path))?;
     }
     Ok(())
 }
 
 #[test]
-fn point_files_of_other_tools() -> Result<()> {
-    let Some(folder) = shared("formats") else { return Ok(()) };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn point_files_in_the_real_data() -> Result<()> {
+    let folder = shared("formats");
     for entry in folder.read_dir()? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().into_string().unwrap()))?;
         if path.metadata()?.len() < 70_000 && !name.ends_with(".json") && !name.ends_with(".label") {

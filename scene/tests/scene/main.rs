@@ -2,8 +2,10 @@
 
 mod damage;
 mod formats;
+mod las;
 mod lasting;
-mod real_files;
+mod outputs;
+mod real_data;
 mod segmenting;
 mod support;
 mod text;

@@ -9,11 +9,7 @@ use candle_minkowski_scene::{
     limits, synthetic,
 };
 
-use crate::support::{assert_fails, fixture, sample_cloud, shared, values};
-
-fn tiny() -> Result<Segmenter> {
-    Segmenter::new(&Model::read(fixture("model.safetensors"))?, DType::F32, &Device::Cpu)
-}
+use crate::support::{assert_fails, fixture, sample_cloud, shared, tiny, values};
 
 fn segment_file(segmenter: &Segmenter, input: &Path, output: &Path, options: &FileOptions) -> Result<Prediction> {
     Ok(segmenter.segment_file(input, output, options, |_, _| ControlFlow::Continue(()))?.1)
@@ -59,6 +55,8 @@ fn odd_clouds_give_the_right_result_or_a_reason() -> Result<()> {
     assert_eq!((prediction.codes().nth(1), prediction.confidence()[1]), (Some(0), 0.0));
     Picture::of_prediction(&odd, &prediction)?;
     assert_fails(segmenter.segment(&PointCloud::new(vec![[limits::COORDINATE + 1.0; 3]])?), "the limit is 1e9 m");
+    let with_stray = segmenter.segment(&PointCloud::new(vec![[0.0; 3], [1.0; 3], [f32::MAX.into(); 3]])?)?;
+    assert_eq!(with_stray.classes().map(|class| class.is_some()).collect::<Vec<_>>(), [true, true, false]);
     Ok(())
 }
 
@@ -92,6 +90,7 @@ fn outputs_get_labels_and_confidence_and_never_replace_their_input() -> Result<(
     assert_fails(attempt("./in.laz"), "would overwrite the input");
     assert_fails(attempt("out.label"), "cannot hold confidence");
     assert_fails(attempt("out.e57"), "must end in");
+    assert_fails(attempt("out.COPC.laz"), "COPC cannot be written");
     assert_fails(attempt("nowhere/out.laz"), "does not exist");
     Ok(())
 }
@@ -111,12 +110,14 @@ fn other_columns_are_not_taken_for_the_prediction() -> Result<()> {
 }
 
 #[test]
-fn real_las_files_change_only_in_their_classes() -> Result<()> {
-    let Some(formats) = shared("formats") else { return Ok(()) };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn las_files_of_the_real_data_change_only_in_their_classes() -> Result<()> {
+    let formats = shared("formats");
     let (folder, segmenter, mut options) = (tempfile::tempdir()?, tiny()?, FileOptions::default());
     options.units = Some(Units::METRES);
     for input in io::find(&[&formats])?.iter().filter(|path| path.extension().is_some_and(|e| e == "las")) {
-        let [packed, unpacked] = ["a.laz", "a.las"].map(|name| folder.path().join(name));
+        let named = |extension| folder.path().join(input.file_name().unwrap()).with_extension(extension);
+        let [packed, unpacked] = ["laz", "las"].map(named);
         segment_file(&segmenter, input, &packed, &options)?;
         segment_file(&segmenter, &packed, &unpacked, &options)?;
         let (before, after) = (std::fs::read(input)?, std::fs::read(&unpacked)?);
@@ -148,8 +149,9 @@ fn the_built_in_model_has_the_settings_of_its_recipe() -> Result<()> {
 }
 
 #[test]
-fn the_built_in_model_scores_what_the_manual_says() -> Result<()> {
-    let Some(folder) = shared("segmentation/aerial/val") else { return Ok(()) };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn the_built_in_model_scores_on_real_data_what_the_manual_says() -> Result<()> {
+    let folder = shared("segmentation/aerial/val");
     let segmenter = Segmenter::new(&Model::built_in()?, DType::F32, &Device::Cpu)?;
     let mut confusion = Confusion::new(segmenter.config());
     for file in io::find(&[folder])? {
@@ -162,8 +164,9 @@ fn the_built_in_model_scores_what_the_manual_says() -> Result<()> {
 }
 
 #[test]
-fn small_blocks_agree_with_one_block_on_real_tiles() -> Result<()> {
-    let Some(folder) = shared("segmentation/aerial/val") else { return Ok(()) };
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn small_blocks_agree_with_one_block_on_real_data() -> Result<()> {
+    let folder = shared("segmentation/aerial/val");
     let built_in = || Segmenter::new(&Model::built_in()?, DType::F32, &Device::Cpu);
     let (whole, mut in_blocks) = (built_in()?, built_in()?);
     let mut settings = whole.config().segmenting.clone();

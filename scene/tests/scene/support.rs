@@ -3,19 +3,15 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use candle_core::{DType, Tensor};
-use candle_minkowski_scene::{Config, Event, Field, Model, PointCloud, Result, io, synthetic};
+use candle_core::{DType, Device, Tensor};
+use candle_minkowski_scene::{Config, Event, Field, FileOptions, Model, PointCloud, Result, Segmenter, io, synthetic};
 
-/// A folder of real data, which is not part of the repository. Tests that need it say so when it is missing.
-pub fn shared(folder: &str) -> Option<PathBuf> {
+/// A folder of real data, which is not part of the repository.
+pub fn shared(folder: &str) -> PathBuf {
     let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
     let path = std::env::var_os("MINKOWSKI_SHARED").map_or_else(beside, PathBuf::from).join("data").join(folder);
-    if !path.is_dir() {
-        // Not `eprintln!`, which the test harness would hide.
-        let message = format!("skipped a test: there is no {}\n", path.display());
-        std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes()).ok()?;
-    }
-    path.is_dir().then_some(path)
+    assert!(path.is_dir(), "there is no {}", path.display());
+    path
 }
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -24,9 +20,40 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// Reads bytes as if they were a file of that name.
 pub fn read_bytes(name: &str, bytes: impl AsRef<[u8]>) -> Result<PointCloud> {
-    let folder = tempfile::tempdir()?;
+    read_columns(name, bytes, &[])
+}
+
+pub fn read_columns(name: &str, bytes: impl AsRef<[u8]>, columns: &[&str]) -> Result<PointCloud> {
+    let (folder, mut options) = (tempfile::tempdir()?, io::ReadOptions::default());
+    options.columns = columns.iter().map(|&name| name.into()).collect();
     std::fs::write(folder.path().join(name), bytes)?;
-    io::read(folder.path().join(name))
+    io::read_with(folder.path().join(name), &options)
+}
+
+/// The bytes of a cloud as a file of that name.
+pub fn written(name: &str, cloud: &PointCloud) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    io::write(folder.path().join(name), cloud)?;
+    Ok(std::fs::read(folder.path().join(name))?)
+}
+
+/// The stored model, which needs nothing but positions.
+pub fn tiny() -> Result<Segmenter> {
+    Segmenter::new(&Model::read(fixture("model.safetensors"))?, DType::F32, &Device::Cpu)
+}
+
+/// The bytes of the labelled copy of a file, with its confidence, and the notes on it.
+pub fn labelled(input: &str, bytes: impl AsRef<[u8]>, output: &str) -> Result<(Vec<u8>, String)> {
+    let (folder, mut options) = (tempfile::tempdir()?, FileOptions::default());
+    let [input, output] = [input, output].map(|name| folder.path().join(name));
+    std::fs::write(&input, bytes)?;
+    options.confidence = true;
+    let (cloud, _) = tiny()?.segment_file(input, &output, &options, |_, _| ControlFlow::Continue(()))?;
+    Ok((std::fs::read(output)?, cloud.notes().join("\n")))
+}
+
+pub fn position(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
 }
 
 pub fn values(cloud: &PointCloud, name: &str) -> Vec<f64> {

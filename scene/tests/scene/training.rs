@@ -5,10 +5,12 @@ use std::ops::ControlFlow;
 use candle_core::{DType, Device};
 use candle_minkowski::nn::{Dropout, Linear, Sequential};
 use candle_minkowski_scene::config::{Class, Feature, Optimizer};
-use candle_minkowski_scene::{Config, Error, Event, Model, Preset, Result, Segmenter, Trainer, limits, synthetic};
+use candle_minkowski_scene::{
+    Config, Error, Event, Field, Model, PointCloud, Preset, Result, Segmenter, Trainer, limits, synthetic,
+};
 use candle_nn::VarBuilder;
 
-use crate::support::{assert_fails, flat_weights, quietly, tiny_config};
+use crate::support::{assert_fails, flat_weights, quietly, tiny_config, values};
 
 fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
@@ -177,5 +179,93 @@ fn a_plain_minkunet_can_be_imported_from_its_bare_weights() -> Result<()> {
     assert_eq!(flat_weights(&Model::import(&path, config.clone())?), flat_weights(&trained));
     config.classes.pop();
     assert_fails(Model::import(&path, config), "final.");
+    Ok(())
+}
+
+#[test]
+fn a_run_is_not_resumed_with_other_values_of_a_feature() -> Result<()> {
+    let (folder, mut town, mut config) = (tempfile::tempdir()?, synthetic::town(1, 2), tiny_config(1));
+    config.features.push(Feature::Rank { field: "intensity".into() });
+    let mut run = |name: &str, last: u16| {
+        town.set_field(Field::new(name, (1..town.len()).map(|k| k as u16).chain([last])))?;
+        Trainer::new(config.clone()).train_on([&town]).folder(folder.path()).resume(true).run(quietly)
+    };
+    run("intensity", 1)?;
+    run("unused", 2)?;
+    assert_fails(run("intensity", 2), "other training data");
+    Ok(())
+}
+
+#[test]
+fn a_run_that_ends_while_another_is_loading_is_kept() -> Result<()> {
+    let town = synthetic::town(1, 2);
+    for resume in [false, true] {
+        let (folder, mut first) = (tempfile::tempdir()?, None);
+        let trainer = |steps| Trainer::new(tiny_config(steps)).train_on([&town]).folder(folder.path());
+        let second = trainer(2).resume(resume).run(|event| {
+            first.get_or_insert_with(|| trainer(1).run(quietly).unwrap());
+            quietly(event)
+        });
+        assert_fails(second, "another run wrote to this folder");
+        assert_eq!(flat_weights(&Model::read(folder.path().join("model.safetensors"))?), flat_weights(&first.unwrap()));
+        assert_eq!(std::fs::read_to_string(folder.path().join("log.jsonl"))?.lines().count(), 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_validation() -> Result<()> {
+    let (town, mut config) = (synthetic::town(1, 2), tiny_config(2));
+    for validate_every in [1, 0] {
+        config.training.validate_every = validate_every;
+        let (folder, mut scored) = (tempfile::tempdir()?, 0);
+        let trainer = || Trainer::new(config.clone()).train_on([&town]).validate_on([&town]);
+        let stopped = trainer().folder(folder.path()).run(|event| match event {
+            Event::Validating => ControlFlow::Break(()),
+            Event::Validated { .. } => panic!("the validation went on"),
+            _ => ControlFlow::Continue(()),
+        });
+        assert!(matches!(stopped, Err(Error::Interrupted)));
+        let resumed = trainer().folder(folder.path()).resume(true).run(|event| {
+            scored += usize::from(matches!(event, Event::Validated { step: 2, .. }));
+            quietly(event)
+        })?;
+        assert_eq!((scored, flat_weights(&resumed)), (1, flat_weights(&trainer().run(quietly)?)));
+    }
+    Ok(())
+}
+
+#[test]
+fn validation_data_without_labels_is_refused_before_the_first_step() -> Result<()> {
+    let (town, mut raw) = (synthetic::town(1, 2), PointCloud::new(vec![[0.0; 3]])?);
+    raw.set_field(Field::new("classification", [0u8]))?;
+    let result = Trainer::new(tiny_config(2)).train_on([&town]).validate_on([&raw]).run(stop_after(1));
+    assert_fails(result, "no point of the validation data has a label");
+    Ok(())
+}
+
+#[test]
+fn a_picture_that_cannot_be_written_does_not_end_a_run() -> Result<()> {
+    let (folder, town, mut missed) = (tempfile::tempdir()?, synthetic::town(1, 2), 0);
+    ["curves.png", "confusion.png"].into_iter().try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
+    Trainer::new(tiny_config(1)).train_on([&town]).validate_on([&town]).folder(folder.path()).run(|event| {
+        missed += usize::from(matches!(event, Event::NotDrawn(_)));
+        quietly(event)
+    })?;
+    assert!(missed == 2 && folder.path().join("model.safetensors").is_file());
+    Ok(())
+}
+
+#[test]
+fn a_far_outlier_does_not_fail_a_run() -> Result<()> {
+    let (town, mut config) = (synthetic::town(1, 2), tiny_config(30));
+    config.classes.push(Class::new("noise", [7]));
+    (config.voxel_size, config.training.batch) = (0.25, 1);
+    let [x, y, _] = town.positions()[0];
+    for outlier in [[x, y, 2e6], [x, y, -9e8], [9e8, y, 0.0]] {
+        let mut cloud = PointCloud::new([town.positions(), &[outlier]].concat())?;
+        cloud.set_field(Field::new("label", values(&town, "label").into_iter().chain([7.0])))?;
+        Trainer::new(config.clone()).train_on([&cloud]).validate_on([&cloud]).run(quietly)?;
+    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::grid::{decimals, on_grid};
 use super::header::{padded, text};
 use crate::error::ensure;
 use crate::field::leading;
@@ -22,6 +23,8 @@ pub struct Attribute {
     pub scalar: Scalar,
     pub width: usize,
     pub coding: Coding,
+    /// For each value, the stored number that means "unknown".
+    pub no_data: Option<[f64; 3]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,26 +35,44 @@ pub enum Coding {
 }
 
 impl Attribute {
+    pub fn plain(name: impl Into<String>, offset: usize, scalar: Scalar, width: usize) -> Self {
+        Self { name: name.into(), offset, scalar, width, coding: Coding::Plain, no_data: None }
+    }
+
     pub fn end(&self) -> usize {
         self.offset + self.scalar.size() * self.width
     }
 
     pub fn empty_field(&self) -> Field {
-        let scalar = if matches!(self.coding, Coding::Scaled { .. }) { Scalar::F64 } else { self.scalar };
-        Field::empty(&self.name, scalar, self.width)
+        Field::empty(&self.name, self.scalar, self.width)
     }
 
+    /// Appends the numbers as they are stored.
     pub fn read(&self, record: &[u8], field: &mut Field) {
         let bytes = &record[self.offset..self.end()];
         match self.coding {
-            Coding::Plain => field.bytes.extend_from_slice(bytes),
             Coding::Bits { shift, mask } => field.bytes.push(bytes[0] >> shift & mask),
-            Coding::Scaled { scale, offset } => {
-                for (k, value) in bytes.chunks_exact(self.scalar.size()).enumerate() {
-                    field.push(self.scalar.decode(value) * scale[k] + offset[k]);
-                }
-            }
+            _ => field.bytes.extend_from_slice(bytes),
         }
+    }
+
+    /// What the stored numbers mean: scaled, and NaN where there is no data.
+    pub fn interpret(&self, stored: Field) -> Field {
+        let decoded = stored.bytes.chunks_exact(self.scalar.size()).map(|bytes| self.scalar.decode(bytes));
+        let numbers = (0..self.width).cycle().zip(decoded);
+        let is_unknown = |(k, number): (usize, f64)| self.no_data.is_some_and(|no_data| no_data[k] == number);
+        let (scale, offset) = match self.coding {
+            Coding::Scaled { scale, offset } => (scale, offset),
+            _ if self.no_data.is_some() && numbers.clone().any(is_unknown) => ([1.0; 3], [0.0; 3]),
+            _ => return stored,
+        };
+        let decimals = [0, 1, 2].map(|k| decimals(scale[k], offset[k]));
+        let value = |(k, number): (usize, f64)| match number * scale[k] + offset[k] {
+            _ if is_unknown((k, number)) => f64::NAN,
+            value if self.scalar.is_float() => value,
+            value => on_grid(value, decimals[k]),
+        };
+        Field { width: self.width, ..Field::new(&self.name, numbers.map(value)) }
     }
 
     /// Stores a value that is in the attribute's own type, and leaves the bits around it alone.
@@ -125,7 +146,7 @@ pub fn standard(format: u8) -> Vec<Attribute> {
     let place = |&(name, scalar, bits): &(&str, Scalar, u8)| {
         let coding =
             if bits == 0 { Coding::Plain } else { Coding::Bits { shift: (bit % 8) as u8, mask: (1 << bits) - 1 } };
-        let attribute = Attribute { name: name.to_owned(), offset: bit / 8, scalar, width: 1, coding };
+        let attribute = Attribute { coding, ..Attribute::plain(name, bit / 8, scalar, 1) };
         bit += if bits == 0 { 8 * scalar.size() } else { bits.into() };
         attribute
     };
@@ -146,7 +167,7 @@ pub fn extra(descriptors: &[u8], bytes: Range<usize>) -> Result<Vec<Attribute>> 
     let mut offset = bytes.start;
     // Tools that strip extra bytes often leave their descriptors behind.
     for descriptor in descriptors.chunks_exact(DESCRIPTOR).filter(|_| !bytes.is_empty()) {
-        let (code, options, name) = (usize::from(descriptor[2]), descriptor[3], text(&descriptor[4..36]));
+        let (code, options, name) = (usize::from(descriptor[2]), descriptor[3], name_in(descriptor));
         ensure!(code <= 30, "the extra attribute `{name}` has the unknown type {code}");
         let triple = |start: usize, flag: u8, absent: f64| match options & flag {
             0 => [absent; 3],
@@ -159,22 +180,30 @@ pub fn extra(descriptors: &[u8], bytes: Range<usize>) -> Result<Vec<Attribute>> 
                 (EXTRA_TYPES[code % 10], code / 10 + 1, if options & 24 == 0 { Coding::Plain } else { scaled })
             }
         };
-        let attribute = Attribute { name, offset, scalar, width, coding };
+        let no_data = (code > 0 && options & 1 != 0).then(|| [40, 48, 56].map(|at| widened(scalar, &descriptor[at..])));
+        let attribute = Attribute { name, offset, scalar, width, coding, no_data };
         offset = attribute.end();
         ensure!(offset <= bytes.end, "the extra attribute `{}` lies outside the point record", attribute.name);
         attributes.extend((width > 0).then_some(attribute));
     }
     if offset < bytes.end {
-        let width = bytes.end - offset;
-        attributes.push(Attribute {
-            name: UNDESCRIBED.into(),
-            offset,
-            scalar: Scalar::U8,
-            width,
-            coding: Coding::Plain,
-        });
+        attributes.push(Attribute::plain(UNDESCRIBED, offset, Scalar::U8, bytes.end - offset));
     }
     Ok(attributes)
+}
+
+pub fn name_in(descriptor: &[u8]) -> String {
+    text(&descriptor[4..36])
+}
+
+/// A value of type `scalar` out of a descriptor, which holds it in the widest type of its kind.
+fn widened(scalar: Scalar, bytes: &[u8]) -> f64 {
+    match scalar {
+        Scalar::F32 => f64::from(Scalar::F64.decode(bytes) as f32),
+        Scalar::F64 => Scalar::F64.decode(bytes),
+        Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 => Scalar::U64.decode(bytes),
+        Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 => Scalar::I64.decode(bytes),
+    }
 }
 
 /// The name of the extra bytes that no descriptor covers.

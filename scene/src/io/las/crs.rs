@@ -1,30 +1,29 @@
 //! The units that a LAS file's coordinate system states, as WKT or as GeoTIFF keys.
 
 use super::header::{Header, Kind, text};
-use crate::Units;
+use crate::error::bail;
 use crate::field::leading;
 use crate::units::{FOOT, US_SURVEY_FOOT};
+use crate::{Result, Units};
 
 const WKT: Kind = ("LASF_Projection", 2112);
 const GEO_KEYS: Kind = ("LASF_Projection", 34735);
 
-pub fn units(header: &Header) -> Units {
-    let wkt = header.find(WKT).map(|bytes| from_wkt(&text(bytes)));
+pub fn is_stated(header: &Header) -> bool {
+    [WKT, GEO_KEYS].into_iter().any(|kind| header.find(kind).is_some())
+}
+
+pub fn units(header: &Header) -> Result<Units> {
+    let wkt = header.find(WKT).map(|bytes| Ok(from_wkt(&text(bytes))));
     let keys = header.find(GEO_KEYS).map(from_geo_keys);
     let wkt_rules = header.raw.global_encoding & 16 != 0;
     let stated = if wkt_rules { [wkt, keys] } else { [keys, wkt] };
-    stated.into_iter().flatten().find(|&units| units != Units::Unstated).unwrap_or_default()
+    // The first that gives units, or else a complaint.
+    let rank = |units: &Result<Units>| units.as_ref().map_or(1, |&units| if units == Units::Unstated { 2 } else { 0 });
+    stated.into_iter().flatten().min_by_key(rank).unwrap_or(Ok(Units::Unstated))
 }
 
-/// Heights are in the horizontal unit unless the system has a vertical part.
-fn lengths(horizontal: Option<f64>, vertical: Option<f64>) -> Units {
-    match horizontal.or(vertical) {
-        Some(horizontal) => Units::Length { horizontal, vertical: vertical.unwrap_or(horizontal) },
-        None => Units::Unstated,
-    }
-}
-
-fn from_geo_keys(directory: &[u8]) -> Units {
+fn from_geo_keys(directory: &[u8]) -> Result<Units> {
     let key = |id: u16| {
         let entries = directory.chunks_exact(8).skip(1);
         let mut entries = entries.map(|entry| [0, 2, 6].map(|at| u16::from_le_bytes(leading(&entry[at..]))));
@@ -36,6 +35,7 @@ fn from_geo_keys(directory: &[u8]) -> Units {
         9001 => Some(1.0),
         9002 => Some(FOOT),
         9003 => Some(US_SURVEY_FOOT),
+        9036 => Some(1000.0),
         _ => None,
     };
     let height_unit = |system: u16| match system {
@@ -45,10 +45,17 @@ fn from_geo_keys(directory: &[u8]) -> Units {
         _ => None,
     };
     if model == Some(2) || (model.is_none() && projected.is_none() && geographic.is_some()) {
-        return Units::Degrees;
+        return Ok(Units::Degrees);
     }
     let horizontal = linear_unit.and_then(unit).or_else(|| projected.and_then(unit_of_projection));
-    lengths(horizontal, vertical_unit.and_then(unit).or(vertical.and_then(height_unit)))
+    let vertical = vertical_unit.and_then(unit).or(vertical.and_then(height_unit));
+    for (length, code) in [(horizontal, linear_unit), (vertical, vertical_unit)] {
+        // EPSG's lengths. Writers put anything else here to mean nothing.
+        if let (None, Some(code @ (1025 | 1033 | 9001..=9099))) = (length, code) {
+            bail!("the unit with EPSG code {code} is not known");
+        }
+    }
+    Ok(Units::lengths(horizontal, vertical))
 }
 
 /// The unit of a projected system that is given by its EPSG code alone.
@@ -90,7 +97,7 @@ fn from_wkt(wkt: &str) -> Units {
         }
         start = index + 1;
     }
-    if geographic && !projected { Units::Degrees } else { lengths(horizontal, vertical) }
+    if geographic && !projected { Units::Degrees } else { Units::lengths(horizontal, vertical) }
 }
 
 /// The metres in `["name", factor`. The name counts first, because some writers give feet a factor of 1.
@@ -126,8 +133,9 @@ mod tests {
     fn an_epsg_code_alone_gives_the_unit() {
         let keys =
             |id: u16, value: u16| from_geo_keys([1, 1, 0, 1, id, 0, 1, value].map(u16::to_le_bytes).as_flattened());
-        assert_eq!(keys(3072, 2263), Units::US_SURVEY_FEET);
-        assert_eq!(keys(3072, 2154), Units::METRES);
-        assert_eq!(keys(2048, 4326), Units::Degrees);
+        assert_eq!(keys(3072, 2263).unwrap(), Units::US_SURVEY_FEET);
+        assert_eq!(keys(3072, 2154).unwrap(), Units::METRES);
+        assert_eq!(keys(2048, 4326).unwrap(), Units::Degrees);
+        assert!(keys(3076, 9014).is_err());
     }
 }

@@ -1,11 +1,12 @@
 //! Everything in a LAS file but its points.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::collections::HashSet;
+use std::io::{Read, Seek, SeekFrom, Write};
 
 use las::raw::vlr::RecordLength;
 use las::raw::{self, Vlr};
 
-use super::attributes::{self, Attribute};
+use super::attributes::{self, Attribute, DESCRIPTOR};
 use crate::cloud::check_count;
 use crate::error::ensure;
 use crate::field::leading;
@@ -20,9 +21,13 @@ pub const EXTRA_BYTES: Kind = ("LASF_Spec", 4);
 pub const WAVEFORMS: Kind = ("LASF_Spec", 65535);
 pub const RECORD_HEADER: u64 = 54;
 pub const EXTENDED_RECORD_HEADER: u64 = 60;
+/// Where the minor version is.
+const MINOR: usize = 25;
 
 pub struct Header {
+    /// The `las` crate ends at 1.4. LAS 1.5 only adds to the end of that header, so it is handled as one with padding.
     pub raw: raw::Header,
+    pub minor_version: u8,
     pub points: usize,
     pub records: Vec<Vlr>,
     /// Bytes between the last record and the first point.
@@ -34,8 +39,13 @@ pub struct Header {
 impl Header {
     pub fn read(Input { reader, length }: &mut Input) -> Result<Self> {
         ensure!(*length >= 227, "{length} bytes are too few for a LAS header: the file is cut off or damaged");
-        let raw = raw::Header::read_from(&mut *reader).map_err(describe)?;
-        ensure!(raw.version.major == 1 && raw.version.minor <= 4, "LAS version {} is not supported", raw.version);
+        let mut first = [0; MINOR + 1];
+        reader.read_exact(&mut first)?;
+        let minor_version = first[MINOR];
+        first[MINOR] = minor_version.min(4);
+        let raw = raw::Header::read_from(first.as_slice().chain(&mut *reader)).map_err(describe)?;
+        let major = raw.version.major;
+        ensure!(major == 1 && minor_version <= 5, "LAS version {major}.{minor_version} is not supported");
         ensure!(raw.header_size >= raw.version.header_size(), "the header is too short for LAS {}", raw.version);
         let scales = [raw.x_scale_factor, raw.y_scale_factor, raw.z_scale_factor];
         let offsets = [raw.x_offset, raw.y_offset, raw.z_offset];
@@ -69,11 +79,27 @@ impl Header {
             extended_records.push(Vlr::read_from(head.as_slice().chain(&mut *reader), true).map_err(describe)?);
             position += EXTENDED_RECORD_HEADER + size;
         }
-        let header = Self { raw, points: check_count(points)?, records, padding, extended_records };
+        let header = Self { raw, minor_version, points: check_count(points)?, records, padding, extended_records };
         let (format, size) = (header.format(), header.record_size());
         ensure!(format <= 10, "LAS point format {format} is not supported");
         ensure!(size >= attributes::standard_size(format), "{size} bytes are too few for point format {format}");
         Ok(header)
+    }
+
+    /// Writes the fixed part, with which a file starts.
+    pub fn write_start(&self, output: &mut impl Write) -> Result<()> {
+        let mut bytes = Vec::new();
+        self.raw.write_to(&mut bytes).map_err(describe)?;
+        bytes[MINOR] = self.minor_version;
+        Ok(output.write_all(&bytes)?)
+    }
+
+    /// Where the points have to end, in a file of that length.
+    pub fn end_of_points(&self, length: u64) -> u64 {
+        let waveforms = self.raw.start_of_waveform_data_packet_record.filter(|_| self.find(WAVEFORMS).is_some());
+        let inside = u64::from(self.raw.offset_to_point_data)..length;
+        let after = self.raw.evlr.map(|evlr| evlr.start_of_first_evlr).or(waveforms);
+        after.filter(|start| inside.contains(start)).unwrap_or(length)
     }
 
     pub fn format(&self) -> u8 {
@@ -93,11 +119,22 @@ impl Header {
         self.records.iter().chain(&self.extended_records).find(|r| is(r, kind)).map(|record| record.data.as_slice())
     }
 
+    /// The descriptors of the extra attributes. Some tools add a record for theirs, and some repeat the earlier ones.
+    pub fn descriptors(&self) -> Vec<u8> {
+        let (mut all, mut names) = (Vec::new(), HashSet::new());
+        for record in self.records.iter().chain(&self.extended_records).filter(|record| is(record, EXTRA_BYTES)) {
+            let descriptors = record.data.chunks_exact(DESCRIPTOR);
+            all.extend(descriptors.clone().filter(|entry| !names.contains(&attributes::name_in(entry))).flatten());
+            names.extend(descriptors.map(attributes::name_in));
+        }
+        all
+    }
+
     /// Every attribute of a point but its position.
     pub fn attributes(&self) -> Result<Vec<Attribute>> {
         let mut all = attributes::standard(self.format());
         let start = attributes::standard_size(self.format());
-        all.extend(attributes::extra(self.find(EXTRA_BYTES).unwrap_or_default(), start..self.record_size())?);
+        all.extend(attributes::extra(&self.descriptors(), start..self.record_size())?);
         Ok(all)
     }
 }

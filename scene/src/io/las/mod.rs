@@ -7,17 +7,23 @@
 mod attributes;
 mod create;
 mod crs;
+mod grid;
 mod header;
+mod placing;
 mod points;
 mod relabel;
 mod writer;
 
-pub use create::{check_positions, create};
-pub use relabel::{highest_class, relabel};
+pub use create::create;
+pub use grid::{Grid, on_grid};
+pub use placing::check_fields;
+pub use relabel::Original;
 
-use self::header::Header;
+use self::header::{Header, WAVEFORMS};
 use super::Input;
-use crate::field::{find_name, leading};
+use crate::carried::Origin;
+use crate::field::leading;
+use crate::names::find_name;
 use crate::{PointCloud, Result};
 
 /// Reads the positions, and the `wanted` fields or else all.
@@ -51,8 +57,11 @@ pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
     })?;
 
     let mut cloud = PointCloud::new(positions)?;
-    cloud.fields = fields;
-    cloud.source.names = Some(names);
-    cloud.set_units(crs::units(&header));
+    cloud.fields = attributes.iter().zip(fields).map(|(attribute, stored)| attribute.interpret(stored)).collect();
+    cloud.take_units(crs::units(&header));
+    cloud.carried.names = Some(names);
+    cloud.carried.origin = Origin::Las([0, 1, 2].map(|axis| grid::decimals(scale[axis], offset[axis])));
+    cloud.carried.unread.extend(crs::is_stated(&header).then(|| "the coordinate system".into()));
+    cloud.carried.unread.extend(header.find(WAVEFORMS).map(|_| "the waveforms".into()));
     Ok(cloud)
 }

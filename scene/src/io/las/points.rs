@@ -18,16 +18,29 @@ use crate::{Error, Result, limits};
 /// Bytes of records that are handled at a time.
 pub const BATCH_BYTES: usize = 1 << 25;
 const DAMAGED: &str = "the compressed points are cut off or damaged";
+const UNCOUNTED: &str = "the header's count has to be repaired: the file holds more points";
+/// More bytes than a chunk without points takes beyond one record, with its table.
+const EMPTY_CHUNK: u64 = 128;
 
 /// Calls `visit` with every record of the file, in order and in batches.
 pub fn read(input: &mut Input, header: &Header, visit: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
     let start = u64::from(header.raw.offset_to_point_data);
     input.reader.seek(SeekFrom::Start(start))?;
     if !header.is_compressed() || header.points == 0 {
-        let end = header.raw.evlr.map_or(input.length, |evlr| evlr.start_of_first_evlr);
-        let room = (end - start) / header.record_size() as u64;
-        ensure!(header.points as u64 <= room, "the header claims {} points, but the file holds {room}", header.points);
-        return in_batches(header, |batch| Ok(input.reader.read_exact(batch)?), visit);
+        let (size, claimed) = (header.record_size() as u64, header.points as u64);
+        let bytes = header.end_of_points(input.length) - start;
+        if header.is_compressed() {
+            ensure!(bytes <= size + EMPTY_CHUNK, "{UNCOUNTED}");
+            return Ok(());
+        }
+        let room = bytes / size;
+        ensure!(claimed <= room, "the header claims {claimed} points, but the file holds {room}");
+        in_batches(header, |batch| Ok(input.reader.read_exact(batch)?), visit)?;
+        let mut next = Vec::new();
+        input.reader.by_ref().take(size).read_to_end(&mut next)?;
+        let is_padding = claimed > 0 && next.iter().all(|&byte| byte == 0);
+        ensure!(claimed == room || is_padding, "{UNCOUNTED} ({room}, not {claimed})");
+        return Ok(());
     }
     let Some(settings) = header.find(LASZIP) else { bail!("the points are compressed, but nothing says how") };
     let vlr = LazVlr::from_buffer(settings).map_err(damaged)?;
@@ -121,7 +134,9 @@ fn chunk_table(Input { reader, length }: &mut Input, header: &Header, vlr: &LazV
         bytes_left -= chunk.byte_count;
     }
     ensure!(points_left == 0, "the header claims {} points, more than the file holds", header.points);
-    while chunks.pop_if(|chunk| chunk.point_count == 0).is_some() {}
+    while let Some(unused) = chunks.pop_if(|chunk| chunk.point_count == 0) {
+        ensure!(unused.byte_count <= header.record_size() as u64 + EMPTY_CHUNK, "{UNCOUNTED}");
+    }
     Ok(chunks)
 }
 

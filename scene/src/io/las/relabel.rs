@@ -3,83 +3,98 @@
 use std::io::{Seek, Write};
 use std::path::Path;
 
-use las::raw::vlr::RecordLength;
-
-use super::attributes::{self, Coding, DESCRIPTOR, UNDESCRIBED};
+use super::attributes::{self, DESCRIPTOR, UNDESCRIBED};
 use super::header::{self, EXTRA_BYTES, Header};
 use super::{points, writer};
-use crate::error::{InFile, ensure};
+use crate::error::ensure;
 use crate::io::Input;
 use crate::{Error, Field, Result};
 
-/// The highest class that the point format of a file can hold.
-pub fn highest_class(path: &Path) -> Result<u8> {
-    let header = Input::open(path).and_then(|mut input| Header::read(&mut input)).in_file(path)?;
-    Ok(attributes::classification(header.format()).mask().unwrap_or(u8::MAX))
+/// The bit of the global encoding that says that the waveforms are in a `.wdp` file.
+const EXTERNAL_WAVEFORMS: u16 = 4;
+
+/// A file that is going to be copied.
+pub struct Original {
+    input: Input,
+    header: Header,
 }
 
-/// Copies `source` with `codes` as its classification, and with `extra` as an extra attribute.
-pub fn relabel<W: Write + Seek + Send + Sync>(
-    source: &Path,
-    output: &mut W,
-    compress: bool,
-    codes: &[u8],
-    extra: Option<&Field>,
-) -> Result<()> {
-    let mut input = Input::open(source).in_file(source)?;
-    let original = Header::read(&mut input).in_file(source)?;
-    ensure!(original.points == codes.len(), "{} changed while it was being labelled", source.display());
-    input.reader.rewind()?;
-    let mut header = Header::read(&mut input).in_file(source)?;
-    let extra = extra.map(|field| make_room(&mut header, field).map(|offset| (field, offset))).transpose()?;
-    let (class, size) = (attributes::classification(header.format()), header.record_size());
+impl Original {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut input = Input::open(path)?;
+        Ok(Self { header: Header::read(&mut input)?, input })
+    }
 
-    writer::write(output, header, compress, |sink| {
-        let (mut point, mut copy) = (0, Vec::new());
-        points::read(&mut input, &original, |batch| {
-            copy.clear();
-            for record in batch.chunks_exact(original.record_size()) {
-                let start = copy.len();
-                copy.extend_from_slice(record);
-                copy.resize(start + size, 0);
-                class.write(&mut copy[start..], &[codes[point]]);
-                if let Some((field, offset)) = extra {
-                    copy[start + offset..][..field.stride()].copy_from_slice(field.bytes_of(point));
+    /// The highest class that the point format can hold.
+    pub fn highest_class(&self) -> u8 {
+        attributes::classification(self.header.format()).mask().unwrap_or(u8::MAX)
+    }
+
+    /// Fails if a copy could not have a field like this as one more attribute.
+    pub fn check_room(&mut self, field: &Field) -> Result<()> {
+        self.header_with(Some(field)).map(drop)
+    }
+
+    /// What a copy lacks.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.header.records.iter().any(writer::is_copc_index) {
+            notes.push("the output leaves out the COPC index".into());
+        }
+        if self.header.raw.global_encoding & EXTERNAL_WAVEFORMS != 0 {
+            notes.push("the waveforms are in a .wdp file, which has to be copied under the output's name".into());
+        }
+        notes
+    }
+
+    /// Writes a copy with `codes` as its classification, and with `extra` as one more attribute.
+    pub fn relabel<W: Write + Seek + Send + Sync>(
+        mut self,
+        output: &mut W,
+        compress: bool,
+        codes: &[u8],
+        extra: Option<&Field>,
+    ) -> Result<()> {
+        ensure!(self.header.points == codes.len(), "the input changed while it was being labelled");
+        let class = attributes::classification(self.header.format());
+        writer::write(output, self.header_with(extra)?, compress, |sink| {
+            let (mut point, mut copy) = (0, Vec::new());
+            points::read(&mut self.input, &self.header, |batch| {
+                copy.clear();
+                for record in batch.chunks_exact_mut(self.header.record_size()) {
+                    class.write(record, &[codes[point]]);
+                    copy.extend_from_slice(record);
+                    copy.extend_from_slice(extra.map_or(&[], |field| field.bytes_of(point)));
+                    point += 1;
                 }
-                point += 1;
-            }
-            sink(&copy)
+                sink(&copy)
+            })
         })
-    })
-}
+    }
 
-/// The offset of `field` in a point record: that of an earlier copy, or else new bytes at the end.
-fn make_room(header: &mut Header, field: &Field) -> Result<usize> {
-    let existing = header.attributes()?;
-    if let Some(same) = existing.iter().find(|attribute| attribute.name == field.name) {
-        let fits = (same.scalar, same.width, same.coding) == (field.scalar, field.width, Coding::Plain);
-        ensure!(fits, "the input already has a field `{}` of another type", field.name);
-        return Ok(same.offset);
-    }
-    let offset = header.record_size();
-    let has_extra = offset > attributes::standard_size(header.format());
-    let mut descriptors = header.find(EXTRA_BYTES).filter(|_| has_extra).unwrap_or_default().to_vec();
-    descriptors.truncate(descriptors.len() / DESCRIPTOR * DESCRIPTOR);
-    // Descriptors carry no offsets, so the bytes before ours must all be described.
-    let described = descriptors.chunks_exact(DESCRIPTOR).any(|entry| header::text(&entry[4..36]) == UNDESCRIBED);
-    if let Some(rest) = existing.last().filter(|last| last.name == UNDESCRIBED && !described) {
-        let bytes = u8::try_from(rest.width).map_err(|_| Error::invalid("the input has too many extra bytes"))?;
-        descriptors.extend(attributes::opaque_descriptor(UNDESCRIBED, bytes));
-    }
-    descriptors.extend(attributes::descriptor(&field.name, field.scalar));
+    /// The header for records that end with `extra`.
+    fn header_with(&mut self, extra: Option<&Field>) -> Result<Header> {
+        self.input.reader.rewind()?;
+        let mut header = Header::read(&mut self.input)?;
+        let Some(field) = extra else { return Ok(header) };
+        let has_extra = header.record_size() > attributes::standard_size(header.format());
+        let mut descriptors = if has_extra { header.descriptors() } else { Vec::new() };
+        // Descriptors carry no offsets, so the bytes before ours must all be described.
+        let described = descriptors.chunks_exact(DESCRIPTOR).any(|entry| attributes::name_in(entry) == UNDESCRIBED);
+        if let Some(rest) = header.attributes()?.pop().filter(|last| last.name == UNDESCRIBED && !described) {
+            let bytes = u8::try_from(rest.width).map_err(|_| Error::invalid("the input has too many extra bytes"))?;
+            descriptors.extend(attributes::opaque_descriptor(UNDESCRIBED, bytes));
+        }
+        descriptors.extend(attributes::descriptor(&field.name, field.scalar));
 
-    header.extended_records.retain(|record| !header::is(record, EXTRA_BYTES));
-    let new = header::record(EXTRA_BYTES, descriptors)?;
-    match header.records.iter_mut().find(|record| header::is(record, EXTRA_BYTES)) {
-        Some(old) => (old.record_length_after_header, old.data) = (RecordLength::Vlr(new.data.len() as u16), new.data),
-        None => header.records.push(new),
+        // All go into one record, since most readers look at no other.
+        let place = header.records.iter().position(|record| header::is(record, EXTRA_BYTES));
+        for records in [&mut header.records, &mut header.extended_records] {
+            records.retain(|record| !header::is(record, EXTRA_BYTES));
+        }
+        header.records.insert(place.unwrap_or(header.records.len()), header::record(EXTRA_BYTES, descriptors)?);
+        let size = u16::try_from(header.record_size() + field.stride());
+        header.raw.point_data_record_length = size.map_err(|_| Error::invalid("the point records are full"))?;
+        Ok(header)
     }
-    let size = u16::try_from(offset + field.stride()).map_err(|_| Error::invalid("the point records are full"))?;
-    header.raw.point_data_record_length = size;
-    Ok(offset)
 }

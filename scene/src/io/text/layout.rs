@@ -1,94 +1,170 @@
 //! Finding where the points of a text file start, and what its columns are.
 
-use super::cells::{Separator, is_comment, is_missing, number};
+use csv::ByteRecord;
+
+use super::cells::{SEPARATORS, Splitter, filled, is_comment, is_word, number, text};
+use super::header::{Header, Statement, remark_on_units};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::field::find_name;
+use crate::io::columns::ADVICE;
 use crate::limits::TITLE_LINES;
+use crate::names::stated_unit;
 
+/// A line that is not blank, with its number.
+pub type Line = (usize, Vec<u8>);
+
+#[derive(Default)]
 pub struct Layout {
-    pub separator: Separator,
-    pub names: Option<Vec<String>>,
-    /// For each column, whether it holds numbers rather than words.
-    pub numeric: Vec<bool>,
+    pub separator: u8,
+    /// The number of the line with the first point.
+    pub first_line: usize,
+    pub first_row: ByteRecord,
+    pub headings: Option<Vec<Vec<u8>>>,
+    /// Whether the header lacks a name for the first column, as R's does.
+    pub row_names: bool,
+    /// A row has this many cells, of which it may leave out those from `required` on.
+    pub width: usize,
+    pub required: usize,
+    /// The rows between the header and the points, which may hold a unit for each column.
+    pub unit_rows: Vec<ByteRecord>,
+    pub remarks: Vec<Statement>,
 }
 
 impl Layout {
-    /// The layout, if `line` is the first row of points. `above` has the numbered lines before it.
-    pub fn detect(line: &str, above: &[(usize, String)]) -> Result<Option<Self>> {
-        ensure!(above.len() <= TITLE_LINES, "the first {TITLE_LINES} lines hold no row of x, y and z");
-        if is_comment(line) {
-            return Ok(None);
-        }
-        let numbers = |separator: Separator| separator.split(line).iter().filter(|c| number(c).is_some()).count();
-        let whole = |separator: Separator| separator.split(line).iter().all(|c| number(c).is_some() || is_missing(c));
-        let candidates = Separator::ALL.into_iter().filter(|&separator| numbers(separator) >= 2);
-        let Some(separator) = candidates.min_by_key(|&separator| !whole(separator)) else { return Ok(None) };
-        let cells = separator.split(line);
+    /// The layout of a file that starts with `head`. If the user has `named` the columns, any header will do.
+    pub fn of(head: &[Line], named: bool) -> Result<Self> {
+        let mut search = Search { splitters: SEPARATORS.map(Splitter::new).into(), named, leading_words: false };
+        let head = search.join_quoted(head);
+        // A row that starts with a word is a title, unless the file makes no sense that way.
+        search.run(&head).or_else(|error| Search { leading_words: true, ..search }.run(&head).map_err(|_| error))
+    }
 
-        let (names, columns) = match above.iter().rev().find_map(|(_, line)| header(line)) {
-            Some(names) => {
-                // Axes are numbers whatever this row says, so that damage in it is reported.
-                let axes = axes(&names).unwrap_or_default();
-                let is_word = |k: usize| cells.get(k).is_some_and(|c| number(c).is_none() && !is_missing(c));
-                let numeric = (0..names.len()).map(|k| axes.contains(&k) || !is_word(k)).collect();
-                (Some(names), numeric)
-            }
-            None if number(&cells[0]).is_none() && !is_missing(&cells[0]) => return Ok(None),
-            None => {
-                let columns = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-                ensure!(columns >= 3, "the row `{line:.60}` has {columns} values, and a point needs x, y and z");
-                // Words above three columns do no harm. Above more, they may say that x is not the first.
-                if let Some((number, text)) = above.last().filter(|(_, text)| !is_comment(text)) {
-                    let names = separator.split(text).iter().filter(|cell| !cell.is_empty()).count();
-                    let is_title = names != columns || (separator == Separator::Spaces && columns == 3);
-                    ensure!(is_title, "line {number}: the header `{text:.80}` does not name columns x, y and z");
-                }
-                (None, vec![true; columns])
-            }
+    /// The layout of a file that has x, y and z and no points.
+    pub fn empty() -> Self {
+        Self { separator: b' ', first_line: usize::MAX, width: 3, required: 3, ..Self::default() }
+    }
+
+    fn with_headings(self, headings: Vec<Vec<u8>>) -> Self {
+        let (width, required) = (headings.len(), filled(headings.iter().map(Vec::as_slice)));
+        Self { width, required, headings: Some(headings), ..self }
+    }
+}
+
+struct Search {
+    splitters: Vec<Splitter>,
+    named: bool,
+    leading_words: bool,
+}
+
+impl Search {
+    /// Makes one line of those that a quoted cell runs over.
+    fn join_quoted(&mut self, mut head: &[Line]) -> Vec<Line> {
+        let mut is_closed = |line: &[u8]| {
+            let mut splitters = self.splitters.iter_mut().filter(|splitter| splitter.separator() != b' ');
+            is_comment(line) || !line.contains(&b'"') || splitters.all(|s| s.split_into(line, &mut ByteRecord::new()))
         };
+        let mut joined = Vec::new();
+        while let Some(&(number, _)) = head.first() {
+            let first = |count: usize| head[..count].iter().flat_map(|line| &line.1).copied().collect::<Vec<u8>>();
+            let count = (1..=head.len().min(20)).find(|&count| is_closed(&first(count))).unwrap_or(1);
+            joined.push((number, first(count)));
+            head = &head[count..];
+        }
+        joined
+    }
+
+    fn run(&mut self, head: &[Line]) -> Result<Layout> {
+        // The last header so far, and its place.
+        let mut header = None;
+        for (index, line) in head.iter().enumerate() {
+            ensure!(index <= TITLE_LINES, "the first {TITLE_LINES} lines hold no row of x, y and z");
+            if let Some(layout) = self.starting_at(line, &head[..index], header.as_ref())? {
+                return Ok(layout);
+            }
+            // A remark under the real header does not replace it.
+            if header.as_ref().is_none_or(|&(at, _): &(usize, _)| is_comment(&head[at].1) || !is_comment(&line.1)) {
+                header = Header::parse(&line.1, &mut self.splitters).map(|header| (index, header)).or(header);
+            }
+        }
+        match (header, head.last()) {
+            (Some((at, header)), _) if at + 1 == head.len() => Ok(Layout::empty().with_headings(header.headings)),
+            (_, Some((number, line))) => {
+                bail!("there is no row of x, y and z; line {number} reads `{:.60}`", text(line))
+            }
+            (_, None) => bail!("the file is empty"),
+        }
+    }
+
+    /// The separator under which a line looks most like a row of numbers, if it looks like one at all.
+    fn best_splitter(&mut self, line: &[u8]) -> Option<&mut Splitter> {
+        let scored = self.splitters.iter_mut().filter_map(|splitter| {
+            let cells = splitter.split(line);
+            let numbers = cells.iter().filter_map(number).count();
+            (numbers >= 2).then(|| ((numbers < 3, cells.iter().any(is_word)), splitter))
+        });
+        scored.min_by_key(|(flaws, _)| *flaws).map(|(_, splitter)| splitter)
+    }
+
+    /// The layout, if `line` is the first row of points.
+    fn starting_at(&mut self, line: &Line, above: &[Line], header: Option<&(usize, Header)>) -> Result<Option<Layout>> {
+        let (named, leading_words) = (self.named, self.leading_words);
+        let Some(splitter) = self.best_splitter(&line.1).filter(|_| !is_comment(&line.1)) else { return Ok(None) };
+        let (separator, cells) = (splitter.separator(), splitter.split(&line.1));
+        let mut layout = Layout {
+            separator,
+            first_line: line.0,
+            first_row: cells.clone(),
+            width: cells.len(),
+            required: filled(&cells),
+            remarks: header.iter().map(|(_, header)| [(); 3].map(|()| header.unit.clone())).collect(),
+            ..Layout::default()
+        };
+        layout.remarks.extend(above.iter().filter_map(|(_, line)| remark_on_units(line)));
+
+        // A sentence that mentions x y z says no more than is assumed anyway.
+        let is_remark = |&&(at, ref header): &&(usize, Header)| {
+            let (names, [x, y, z]) = (header.headings.len(), header.axes);
+            let misfits = names > cells.len() || (names < filled(&cells) && is_comment(&above[at].1));
+            header.is_prose && misfits && [y, z] == [x + 1, x + 2]
+        };
+        let between = &above[header.map_or(0, |(at, _)| at + 1)..];
+        let between = || between.iter().filter(|(_, line)| !is_comment(line));
+        if let Some((_, header)) = header.filter(|header| !is_remark(header)) {
+            layout.row_names = filled(&cells) == header.headings.len() + 1;
+            let unnamed = layout.row_names.then(Vec::new);
+            layout = layout.with_headings(unnamed.into_iter().chain(header.headings.clone()).collect());
+            layout.unit_rows = between().map(|(_, line)| splitter.split(line)).collect();
+            layout.unit_rows.retain(|row| row.len() >= 3);
+        } else {
+            let follows_name = cells.iter().skip(1).take(3).filter_map(number).count() == 3;
+            if is_word(&cells[0]) && !(leading_words && (follows_name || named)) {
+                return Ok(None);
+            }
+            let columns = layout.required;
+            ensure!(columns >= 3, "the row `{:.60}` has {columns} values, and a point needs x, y and z", text(&line.1));
+            if let Some((_, header)) = header {
+                layout.remarks.push(header.axes.map(|axis| stated_unit(&text(&header.headings[axis]))));
+            }
+            // Words above three columns do no harm. Above more, they may say that x is not the first.
+            if let Some((number, line)) = between().next_back().filter(|line| !named && Some(*line) == above.last()) {
+                let names = splitter.split(line).iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
+                let is_title =
+                    names != columns || (separator == b' ' && columns == 3) || remark_on_units(line).is_some();
+                ensure!(
+                    is_title,
+                    "line {number}: the header `{:.80}` does not name columns x, y and z: {ADVICE}",
+                    text(line)
+                );
+            }
+        }
         // What lies between the header and this row must not be a damaged point.
-        for (line, text) in above.iter().rev().take_while(|(_, text)| header(text).is_none()) {
-            let cells = separator.split(text);
-            let is_point = cells.len() == columns.len() && cells.iter().take(2).any(|cell| number(cell).is_some());
-            let is_title = names.is_none() && separator == Separator::Spaces && cells.iter().all(|c| !c.contains('.'));
-            ensure!(is_comment(text) || is_title || !is_point, "line {line}: `{text:.80}` is not a row of numbers");
+        for (at, line) in between() {
+            let cells = splitter.split(line);
+            let fits = (layout.required..=layout.width).contains(&cells.len());
+            let is_point = fits && cells.iter().take(2).any(|cell| number(cell).is_some());
+            let is_title = layout.headings.is_none() && separator == b' ' && !line.contains(&b'.');
+            ensure!(is_title || !is_point, "line {at}: `{:.80}` is not a row of numbers", text(line));
         }
-        Ok(Some(Self { separator, names, numeric: columns }))
+        Ok(Some(layout))
     }
-
-    /// The layout of a file that has a header, or a count of zero, and no points.
-    pub fn without_rows(lines: &[(usize, String)], announced_none: bool) -> Result<Self> {
-        match lines.last().and_then(|(_, line)| header(line)) {
-            Some(names) => {
-                Ok(Self { separator: Separator::Spaces, numeric: vec![true; names.len()], names: Some(names) })
-            }
-            None if announced_none => Ok(Self { separator: Separator::Spaces, numeric: vec![true; 3], names: None }),
-            None => match lines.last() {
-                Some((number, line)) => bail!("there is no row of x, y and z; line {number} reads `{line:.60}`"),
-                None => bail!("the file is empty"),
-            },
-        }
-    }
-}
-
-/// The column names in a line, if x, y and z are among them. CloudCompare and NumPy write them as a comment.
-fn header(line: &str) -> Option<Vec<String>> {
-    let line = line.trim_start_matches(['#', '/', ' ']);
-    Separator::ALL.into_iter().find_map(|separator| {
-        let mut names: Vec<String> = Vec::new();
-        for cell in separator.split(line) {
-            match names.last_mut() {
-                Some(name) if separator == Separator::Spaces && cell.starts_with(['(', '[']) => name.push_str(&cell),
-                _ => names.push(cell.into_owned()),
-            }
-        }
-        names.truncate(names.iter().rposition(|name| !name.is_empty())? + 1);
-        axes(&names).map(|_| names)
-    })
-}
-
-fn axes(names: &[String]) -> Option<[usize; 3]> {
-    let find = |axis| find_name(names.iter().map(String::as_str), axis);
-    Some([find("x")?, find("y")?, find("z")?])
 }

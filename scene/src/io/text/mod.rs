@@ -1,176 +1,130 @@
 //! Tables of text as programs, spreadsheets and people write them.
 
 mod cells;
+mod header;
 mod layout;
+mod numbers;
+mod table;
 
-use cells::{Decimal, is_blank, is_comment, is_missing};
-use layout::Layout;
+use std::io::{BufRead, Seek};
 
+use csv::ByteRecord;
+
+use self::cells::{Splitter, filled, is_blank, is_comment, is_word, number, text};
+use self::layout::{Layout, Line};
+use self::table::Table;
+use super::Input;
 use super::lines::{Lines, decoded};
-use super::{Input, records};
 use crate::error::{bail, ensure};
-use crate::field::plain_name;
-use crate::{Field, PointCloud, Result, Scalar, Units};
+use crate::{PointCloud, Result, limits};
 
 /// Reads a table. In a `.pts` file, a row with a single number announces how many points follow.
-pub fn read(input: Input, pts: bool) -> Result<PointCloud> {
-    let mut lines = Lines::new(decoded(input.reader));
-    let mut above: Vec<(usize, String)> = Vec::new();
-    let mut table: Option<Table> = None;
-    let mut announced = None;
-    while let Some((number, line)) = lines.next()? {
-        if let Some(count) = line.trim().parse::<u32>().ok().filter(|_| pts) {
+pub fn read(mut input: Input, pts: bool, stated: &[String]) -> Result<PointCloud> {
+    let head = read_head(&mut input, pts)?;
+    let layout = if pts && head.is_empty() && input.length > 0 {
+        Layout::empty()
+    } else {
+        Layout::of(&head, !stated.is_empty())?
+    };
+    let (width, limit) = (layout.width, limits::VALUES_PER_POINT);
+    ensure!(width <= limit, "{width} values per point are more than the limit of {limit}");
+    read_rows(Lines::new(decoded(input.reader)), layout, pts)?.into_cloud(pts, stated)
+}
+
+/// Whether a file starts like a table of points.
+pub fn is_table(mut input: Input) -> bool {
+    read_head(&mut input, false).and_then(|head| Layout::of(&head, true)).is_ok()
+}
+
+fn announced_points(line: &[u8], pts: bool) -> Option<u32> {
+    pts.then(|| text(line).parse().ok()).flatten()
+}
+
+/// Enough lines to reach the end of the first row.
+fn read_head(input: &mut Input, pts: bool) -> Result<Vec<Line>> {
+    let (mut lines, mut head) = (Lines::new(decoded(&mut input.reader)), Vec::new());
+    while head.len() < 2 * limits::TITLE_LINES
+        && let Some((number, line)) = lines.next()?
+    {
+        if !is_blank(line) && announced_points(line, pts).is_none() {
+            head.push((number, line.to_vec()));
+        }
+    }
+    drop(lines);
+    input.reader.rewind()?;
+    Ok(head)
+}
+
+fn read_rows(mut lines: Lines<impl BufRead>, layout: Layout, pts: bool) -> Result<Table> {
+    let (mut splitter, mut cells) = (Splitter::new(layout.separator), ByteRecord::new());
+    let starts_with_words = layout.first_row.get(0).is_some_and(is_word);
+    let (mut columns, mut starts) = (vec![ByteRecord::new(); layout.width], Vec::new());
+    let (mut announced, mut starts_quoted) = (None, false);
+    while let Some((start, line)) = lines.next()? {
+        if let Some(count) = announced_points(line, pts) {
             *announced.get_or_insert(0) += u64::from(count);
             continue;
         }
-        if is_blank(line) {
+        if start < layout.first_line || is_blank(line) {
             continue;
         }
-        if table.is_none() {
-            table = Layout::detect(line, &above)?.map(Table::new).transpose()?;
+        let closed = splitter.split_into(line, &mut cells);
+        // Among names, `#12` is one more.
+        if is_comment(line) && !(starts_with_words && cells.len() == layout.width && is_point(&cells, &layout)) {
+            continue;
         }
-        match &mut table {
-            Some(table) => table.push(number, line)?,
-            None => above.push((number, line.to_owned())),
+        starts_quoted |= starts.is_empty()
+            && line.starts_with(b"\"")
+            && line.iter().filter(|&&b| b == b'"').count() < 2 * cells.len();
+        if !closed {
+            let row = (start, line.to_vec());
+            cells = finish_quoted(row, &mut lines, &mut splitter, &layout)?;
         }
+        if layout.headings.as_ref().is_some_and(|headings| repeats(headings, &cells)) {
+            continue;
+        }
+        let (found, expected) = (cells.len(), layout.required);
+        let fits = found >= expected && (found <= layout.width || filled(&cells) <= layout.width);
+        ensure!(fits, "line {start} has {found} values where {expected} are expected");
+        columns.iter_mut().enumerate().for_each(|(k, column)| column.push_field(cells.get(k).unwrap_or_default()));
+        starts.push(start);
     }
-    let table = match table {
-        Some(table) => table,
-        None => Table::new(Layout::without_rows(&above, announced == Some(0))?)?,
+    if let Some(announced) = announced {
+        ensure!(announced == starts.len() as u64, "the file announces {announced} points but has {}", starts.len());
+    }
+    Ok(Table { layout, columns, lines: starts, starts_quoted })
+}
+
+/// Files that were joined end to end repeat their header.
+fn repeats<'a>(headings: &'a [Vec<u8>], cells: &'a ByteRecord) -> bool {
+    let is_name = |name: &&[u8]| !name.is_empty();
+    headings.iter().map(Vec::as_slice).filter(is_name).eq(cells.iter().map(<[u8]>::trim_ascii).filter(is_name))
+}
+
+fn is_point(cells: &ByteRecord, layout: &Layout) -> bool {
+    cells.len() >= layout.required && cells.iter().filter_map(number).count() >= 3
+}
+
+/// The cells of a row whose first line ends inside quotes. A stray quote must not swallow the points after it.
+fn finish_quoted(
+    (start, mut row): Line,
+    lines: &mut Lines<impl BufRead>,
+    splitter: &mut Splitter,
+    layout: &Layout,
+) -> Result<ByteRecord> {
+    let stands_alone = |line: &[u8], splitter: &mut Splitter| {
+        let unquoted: Vec<u8> = line.iter().map(|&byte| if byte == b'"' { b'_' } else { byte }).collect();
+        is_point(&splitter.split(&unquoted), layout)
     };
-    let cloud = table.finish(pts)?;
-    let points = cloud.len() as u64;
-    ensure!(
-        announced.is_none_or(|n| n == points),
-        "the file announces {} points but has {points}",
-        announced.unwrap_or(0)
-    );
-    Ok(cloud)
-}
-
-enum Column {
-    Numbers(Field),
-    Words(String, Vec<String>),
-}
-
-struct Table {
-    layout: Layout,
-    columns: Vec<Column>,
-    /// The first line that showed a decimal mark, and the mark.
-    decimal: Option<(usize, Decimal)>,
-}
-
-impl Table {
-    fn new(layout: Layout) -> Result<Self> {
-        let name = |column: usize| layout.names.as_ref().map_or(format!("column{}", column + 1), |n| n[column].clone());
-        let fields: Vec<Field> = (0..layout.numeric.len()).map(|k| Field::empty(name(k), Scalar::F64, 1)).collect();
-        records::row_size(&fields)?;
-        let column = |(field, &numeric): (Field, &bool)| match numeric {
-            true => Column::Numbers(field),
-            false => Column::Words(field.name, Vec::new()),
-        };
-        let columns = fields.into_iter().zip(&layout.numeric).map(column).collect();
-        Ok(Self { layout, columns, decimal: None })
-    }
-
-    fn push(&mut self, line: usize, text: &str) -> Result<()> {
-        let mut cells = self.layout.separator.split(text);
-        let expected = self.columns.len();
-        while cells.len() > expected && cells.last().is_some_and(|cell| cell.is_empty()) {
-            cells.pop();
+    let (first_stands_alone, mut cells) = (stands_alone(&row, splitter), ByteRecord::new());
+    for _ in 1..limits::QUOTED_LINES {
+        let Some((at, line)) = lines.next()?.filter(|_| row.len() <= limits::TEXT_BYTES) else { break };
+        let swallows = first_stands_alone && stands_alone(line, splitter);
+        ensure!(!swallows, "line {start} opens a quote that takes in the point in line {at}: close or double it");
+        row.extend(line);
+        if line.contains(&b'"') && splitter.split_into(&row, &mut cells) {
+            return Ok(cells);
         }
-        let repeats_header = self.layout.names.as_ref().is_some_and(|names| names.iter().eq(&cells));
-        if repeats_header || (is_comment(text) && (self.layout.numeric[0] || cells.len() != expected)) {
-            return Ok(());
-        }
-        ensure!(cells.len() == expected, "line {line} has {} values where {expected} are expected", cells.len());
-        for (column, cell) in self.columns.iter_mut().zip(cells) {
-            match column {
-                Column::Words(_, words) => words.push(cell.into_owned()),
-                Column::Numbers(field) if is_missing(&cell) => field.push(f64::NAN),
-                Column::Numbers(field) => {
-                    let Some((value, mark)) = cells::number(&cell) else {
-                        bail!("line {line}: `{cell:.40}` in column `{}` is not a plain number", field.name)
-                    };
-                    if let Some(mark) = mark {
-                        let (first, usual) = *self.decimal.get_or_insert((line, mark));
-                        ensure!(
-                            mark == usual,
-                            "line {line}: `{cell}` has another decimal mark than a number in line {first}; \
-                             use one mark throughout, and no thousands separators"
-                        );
-                    }
-                    field.push(value);
-                }
-            }
-        }
-        Ok(())
     }
-
-    fn finish(self, pts: bool) -> Result<PointCloud> {
-        let (mut fields, mut words) = (Vec::new(), Vec::new());
-        for column in self.columns {
-            match column {
-                Column::Numbers(field) => {
-                    fields.push(field.narrowed(&[Scalar::U8, Scalar::U16, Scalar::I32]).unwrap_or(field));
-                }
-                Column::Words(name, column) => words.push((name, column)),
-            }
-        }
-        let named = self.layout.names.is_some();
-        let mut cloud = PointCloud::from_fields(if named { fields } else { name_columns(fields, pts) })?;
-        cloud.source.names = self.layout.names;
-        cloud.source.words = words;
-        Ok(cloud)
-    }
-}
-
-/// Names the columns of a table without a header by convention. The rest are `column4`, `column5` and so on.
-pub fn name_columns(mut columns: Vec<Field>, pts: bool) -> Vec<Field> {
-    let is_byte = |field: &Field| field.values().all(|value| Scalar::U8.holds(value));
-    let usual: &[&str] = match columns.len() {
-        4 => &["x", "y", "z", "intensity"],
-        7 if pts => &["x", "y", "z", "intensity", "red", "green", "blue"],
-        6.. if columns[3..6].iter().all(is_byte) => &["x", "y", "z", "red", "green", "blue"],
-        _ => &["x", "y", "z"],
-    };
-    for (index, column) in columns.iter_mut().enumerate() {
-        column.name = usual.get(index).map_or(format!("column{}", index + 1), |&name| name.to_owned());
-    }
-    columns
-}
-
-/// The metres in each unit that the name of an axis may state, and its spellings.
-const UNITS: [(f64, &[&str]); 5] = [
-    (1.0, &["m", "metres", "meters"]),
-    (0.01, &["cm"]),
-    (0.001, &["mm"]),
-    (crate::units::FOOT, &["ft", "feet"]),
-    (crate::units::US_SURVEY_FOOT, &["usft", "ftus"]),
-];
-
-/// Names for the axes that state `units`, unless those are metres or have no spelling.
-pub fn axis_names(units: Units) -> [String; 3] {
-    let spell = |metres: f64| UNITS.iter().find(|unit| (unit.0 - metres).abs() < 1e-9).map(|unit| unit.1[0]);
-    let stated = match units {
-        Units::Length { horizontal, vertical } if units != Units::METRES => spell(horizontal).zip(spell(vertical)),
-        _ => None,
-    };
-    match stated {
-        Some((across, up)) => [format!("x ({across})"), format!("y ({across})"), format!("z ({up})")],
-        None => ["x", "y", "z"].map(String::from),
-    }
-}
-
-/// The units that the names of the axes give away, as `longitude` and `X (ft)` do.
-pub fn units_in_names(x: &str, z: &str) -> Units {
-    let length = |name: &str| {
-        let stated = plain_name(name.split_once(['(', '['])?.1);
-        UNITS.iter().find(|unit| unit.1.contains(&stated.as_str())).map(|unit| unit.0)
-    };
-    match (length(x), length(z)) {
-        _ if plain_name(x).starts_with("lon") || x.contains("deg") => Units::Degrees,
-        (Some(horizontal), vertical) => Units::Length { horizontal, vertical: vertical.unwrap_or(horizontal) },
-        (None, vertical) => vertical.map_or(Units::Unstated, Units::uniform),
-    }
+    bail!("line {start} opens a quote that is not closed within {} lines", limits::QUOTED_LINES)
 }

@@ -3,13 +3,17 @@
 use candle_minkowski_scene::{Result, Units, io};
 use serde_json::{Map, Value, json};
 
-use crate::support::{shared, values};
+use crate::support::{assert_fails, read_bytes, shared, values};
 
 #[test]
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
 fn every_file_agrees_with_other_readers() -> Result<()> {
-    let Some(folder) = shared("formats") else { return Ok(()) };
-    let expected: Map<String, Value> = serde_json::from_slice(&std::fs::read(folder.join("expected.json"))?).unwrap();
+    let folder = shared("formats");
+    let mut expected: Map<String, Value> =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json"))?).unwrap();
     assert!(expected.len() >= 39);
+    // laspy stops at the first record of extra bytes, and so misses the name of this file's last field.
+    expected["v14_f8_extra_bytes.laz"]["fields"][23] = "confidence".into();
     for (name, expected) in expected {
         let cloud = io::read(folder.join(&name))?;
         let [min, max] = cloud.bounds().unwrap();
@@ -34,8 +38,9 @@ fn every_file_agrees_with_other_readers() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
 fn colour_survives_conversion_to_ply() -> Result<()> {
-    let Some(folder) = shared("formats") else { return Ok(()) };
+    let folder = shared("formats");
     let scratch = tempfile::tempdir()?;
     for name in ["ascii_packed_rgb.pcd", "binary_packed_rgb.pcd"] {
         io::write(scratch.path().join("copy.ply"), &io::read(folder.join(name))?)?;
@@ -47,8 +52,9 @@ fn colour_survives_conversion_to_ply() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
 fn units_come_from_the_coordinate_system() -> Result<()> {
-    let Some(folder) = shared("formats") else { return Ok(()) };
+    let folder = shared("formats");
     for (name, units) in [
         ("v12_f0_degrees.las", Units::Degrees.to_string().as_str()),
         ("v12_f1.las", "US survey feet"),
@@ -60,4 +66,13 @@ fn units_come_from_the_coordinate_system() -> Result<()> {
         assert_eq!(io::read(folder.join(name))?.units().to_string(), units, "{name}");
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the real data in $MINKOWSKI_SHARED"]
+fn a_sweep_under_the_name_of_the_other_kind_is_refused() -> Result<()> {
+    let [kitti, nuscenes] = ["kitti.bin", "nuscenes.pcd.bin"].map(|name| std::fs::read(shared("formats").join(name)));
+    assert_fails(read_bytes("n.bin", nuscenes?), "seem to have 5 values each");
+    assert_fails(read_bytes("k.pcd.bin", &kitti?[..80_000]), "seem to have 4 values each");
+    io::find(&[shared("segmentation/driving")])?.iter().try_for_each(|sweep| io::read(sweep).map(drop))
 }
