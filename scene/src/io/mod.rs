@@ -103,7 +103,12 @@ pub(crate) fn write_noting(path: &Path, cloud: &PointCloud) -> Result<Vec<String
     if !parts.is_empty() {
         notes.push(format!("the output leaves out {}", parts.join(", ")));
     }
-    if !matches!(writer, Writer::Csv | Writer::Label) && ![Units::METRES, Units::Unstated].contains(&cloud.units()) {
+    let states_units = match (&cloud.carried.origin, writer) {
+        (_, Writer::Csv | Writer::Label) => true,
+        (Origin::Ply(mesh), Writer::Ply) => ply::units(mesh).is_ok_and(|stated| stated == cloud.units()),
+        _ => false,
+    };
+    if !states_units && ![Units::METRES, Units::Unstated].contains(&cloud.units()) {
         notes.push(format!("the output is in {} too, but does not say so; read it with --units", cloud.units()));
     }
     write_atomically(path, |output| match writer {

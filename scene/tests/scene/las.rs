@@ -22,7 +22,8 @@ fn file(minor: u8, format: u8, descriptors: &[Vec<u8>], extra: [&[u8]; 2]) -> Ve
     put(24, &[1, minor]);
     put(94, &header_size.to_le_bytes());
     put(96, &start.to_le_bytes());
-    put(100, &[descriptors.len() as u8, 0, 0, 0, format, (size + extra[0].len()) as u8]);
+    put(100, &[descriptors.len() as u8, 0, 0, 0, format]);
+    put(105, &((size + extra[0].len()) as u16).to_le_bytes());
     put(if minor < 4 { 107 } else { 247 }, &[2]);
     put(131, [0.01f64; 3].map(f64::to_le_bytes).as_flattened());
     for (x, extra) in (84_939_395i32..).zip(extra) {
@@ -125,4 +126,9 @@ fn a_point_that_las_cannot_hold_does_not_stop_the_file() -> Result<()> {
         assert_eq!(notes.contains("leaves out the 1 points"), !kept, "{notes}");
     }
     Ok(())
+}
+
+#[test]
+fn extra_bytes_count_towards_the_values_of_a_point() {
+    assert_fails(read_bytes("a.las", file(2, 0, &[], [&[0; 5000]; 2])), "more than the limit of 4096");
 }

@@ -65,6 +65,7 @@ fn doubtful_files_are_refused_with_the_cause() {
         ("x,y,z,note\n1,2,3,\"oak\n", "line 2 opens a quote that is not closed"),
         ("X (furlongs),Y,Z\n1,2,3\n", "the unit `furlongs` is not known"),
         ("x,y,z\nrods,rods,rods\n1,2,3\n", "the unit `rods` is not known"),
+        ("Units: rods\n1,2,3\n", "the unit `rods` is not known"),
         ("x_m,y_ft,z\n1,2,3\n", "x and y are in different units"),
         ("1 2\n3 4\n", "a point needs x, y and z"),
     ] {
@@ -89,13 +90,25 @@ fn headers_can_state_units() -> Result<()> {
                 format!("x_{unit},y_{unit},z_{unit}"),
                 format!("x,y,z\n{unit},{unit},{unit}"),
                 format!("# x y z in {unit}"),
+                format!("# X Y Z coordinates in {unit}"),
+                format!("# All coordinates are given in {unit}"),
+                format!("# CRS: Michigan MI South ({unit})"),
+                format!("# x,y,z\n# {unit},{unit},{unit}"),
+                format!("{unit},{unit},{unit}"),
                 format!("Units: {unit}\nx,y,z"),
             ] {
                 assert_eq!(read_bytes("a.asc", format!("{head}\n1,2,3"))?.units(), units, "{head}");
             }
         }
     }
-    assert_eq!(read_bytes("a.csv", "X (UTM),Y (UTM),Z (NAVD88)\n1,2,3")?.units(), Units::Unstated);
+    for head in ["X (UTM),Y (UTM),Z (NAVD88)", "# distance in mm", "# Intensity units: dB", "# Unit 7 of the fleet"] {
+        assert_eq!(read_bytes("a.csv", format!("{head}\n1,2,3"))?.units(), Units::Unstated, "{head}");
+    }
+    let mixed = read_bytes("a.csv", "Horizontal units: m\nVertical units = ft\n1,2,3")?;
+    assert_eq!(mixed.units(), Units::Length { horizontal: 1.0, vertical: 0.3048 });
+    let ply = "ply\nformat ascii 1.0\ncomment units mm\nelement vertex 0\n\
+        property float x\nproperty float y\nproperty float z\nend_header\n";
+    assert_eq!(read_bytes("a.ply", ply)?.units(), Units::uniform(0.001));
     assert_eq!(read_bytes("a.csv", "Latitude,Longitude,Altitude\n1,2,3")?.units(), Units::Degrees);
 
     let (folder, mut cloud) = (tempfile::tempdir()?, read_bytes("a.xyz", "1 2 3")?);

@@ -20,7 +20,7 @@ pub use placing::check_fields;
 pub use relabel::Original;
 
 use self::header::{Header, WAVEFORMS};
-use super::Input;
+use super::{Input, records};
 use crate::carried::Origin;
 use crate::field::leading;
 use crate::names::find_name;
@@ -42,6 +42,9 @@ pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
     let offset = [raw.x_offset, raw.y_offset, raw.z_offset];
     let mut positions: Vec<[f64; 3]> = Vec::new();
     let mut fields: Vec<_> = attributes.iter().map(attributes::Attribute::empty_field).collect();
+    if !fields.is_empty() {
+        records::row_size(&fields)?;
+    }
     // Room for all points at once avoids copying a large cloud. It is only a hint: the count is not yet verified.
     let _ = positions.try_reserve_exact(header.points.min(input.length as usize));
     points::read(&mut input, &header, |batch| {

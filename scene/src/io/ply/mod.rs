@@ -5,8 +5,9 @@ mod write;
 
 pub use self::read::read;
 pub use self::write::write;
-use crate::Scalar;
+use super::text::remark_on_units;
 use crate::carried::Mesh;
+use crate::{Result, Scalar, Units};
 
 const VERTEX: &str = "vertex";
 
@@ -35,4 +36,9 @@ pub fn beyond_points(mesh: &Mesh) -> Vec<String> {
     }
     parts.extend((!mesh.comments.is_empty()).then(|| "the header's comments".into()));
     parts
+}
+
+/// The units that a comment states.
+pub fn units(mesh: &Mesh) -> Result<Units> {
+    Units::stated(mesh.comments.iter().filter_map(|comment| remark_on_units(comment)))
 }

@@ -7,7 +7,7 @@ use crate::carried::{Element, Mesh, Origin, Property};
 use crate::error::{bail, ensure};
 use crate::io::lines::{Lines, read_header};
 use crate::io::{Input, records};
-use crate::{Field, PointCloud, Result, Scalar};
+use crate::{Field, PointCloud, Result, Scalar, Units};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Encoding {
@@ -35,6 +35,9 @@ pub fn read(Input { mut reader, .. }: Input) -> Result<PointCloud> {
     let fields: Vec<Field> = singles.map(field).collect();
     records::row_size(&fields)?;
     let mut cloud = PointCloud::from_fields(fields)?;
+    if cloud.units() == Units::Unstated && cloud.carried.unit_doubt.is_none() {
+        cloud.take_units(super::units(&mesh));
+    }
     cloud.carried.origin = Origin::Ply(mesh);
     Ok(cloud)
 }

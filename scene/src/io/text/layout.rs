@@ -3,7 +3,7 @@
 use csv::ByteRecord;
 
 use super::cells::{SEPARATORS, Splitter, filled, is_comment, is_word, number, text};
-use super::header::{Header, Statement, remark_on_units};
+use super::header::{Header, Statement, remark_on_units, row_of_units};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::io::columns::ADVICE;
@@ -25,7 +25,7 @@ pub struct Layout {
     /// A row has this many cells, of which it may leave out those from `required` on.
     pub width: usize,
     pub required: usize,
-    /// The rows between the header and the points, which may hold a unit for each column.
+    /// The rows above the points that may hold a unit for each column.
     pub unit_rows: Vec<ByteRecord>,
     pub remarks: Vec<Statement>,
 }
@@ -121,6 +121,8 @@ impl Search {
         };
         layout.remarks.extend(above.iter().filter_map(|(_, line)| remark_on_units(line)));
 
+        layout.unit_rows = above.iter().filter_map(|(_, line)| row_of_units(line, splitter)).collect();
+
         // A sentence that mentions x y z says no more than is assumed anyway.
         let is_remark = |&&(at, ref header): &&(usize, Header)| {
             let (names, [x, y, z]) = (header.headings.len(), header.axes);
@@ -133,8 +135,8 @@ impl Search {
             layout.row_names = filled(&cells) == header.headings.len() + 1;
             let unnamed = layout.row_names.then(Vec::new);
             layout = layout.with_headings(unnamed.into_iter().chain(header.headings.clone()).collect());
-            layout.unit_rows = between().map(|(_, line)| splitter.split(line)).collect();
-            layout.unit_rows.retain(|row| row.len() >= 3);
+            let rows = between().map(|(_, line)| splitter.split(line));
+            layout.unit_rows.extend(rows.filter(|row| (3..=cells.len()).contains(&row.len())));
         } else {
             let follows_name = cells.iter().skip(1).take(3).filter_map(number).count() == 3;
             if is_word(&cells[0]) && !(leading_words && (follows_name || named)) {
@@ -148,8 +150,10 @@ impl Search {
             // Words above three columns do no harm. Above more, they may say that x is not the first.
             if let Some((number, line)) = between().next_back().filter(|line| !named && Some(*line) == above.last()) {
                 let names = splitter.split(line).iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
-                let is_title =
-                    names != columns || (separator == b' ' && columns == 3) || remark_on_units(line).is_some();
+                let is_title = names != columns
+                    || (separator == b' ' && columns == 3)
+                    || remark_on_units(line).is_some()
+                    || !layout.unit_rows.is_empty();
                 ensure!(
                     is_title,
                     "line {number}: the header `{:.80}` does not name columns x, y and z: {ADVICE}",

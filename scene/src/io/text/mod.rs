@@ -11,6 +11,7 @@ use std::io::{BufRead, Seek};
 use csv::ByteRecord;
 
 use self::cells::{Splitter, filled, is_blank, is_comment, is_word, number, text};
+pub use self::header::remark_on_units;
 use self::layout::{Layout, Line};
 use self::table::Table;
 use super::Input;
