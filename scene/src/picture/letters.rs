@@ -1,7 +1,7 @@
 //! Text as pixels: Latin letters in Noto Sans Mono, and other scripts in the coarser Unifont.
 
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
-use unicode_bidi::ParagraphBidiInfo;
+use unicode_bidi::{Level, ParagraphBidiInfo};
 
 pub const LETTER_WIDTH: usize = get_raster_width(FontWeight::Regular, RasterHeight::Size20);
 const UNIFONT_HEIGHT: usize = 16;
@@ -32,7 +32,11 @@ pub fn draw(text: &str, mut ink: impl FnMut([usize; 2], f64)) -> usize {
 }
 
 fn left_to_right(text: &str) -> std::borrow::Cow<'_, str> {
-    if text.is_ascii() { text.into() } else { ParagraphBidiInfo::new(text, None).reorder_line(0..text.len()) }
+    if text.is_ascii() {
+        text.into()
+    } else {
+        ParagraphBidiInfo::new(text, Some(Level::ltr())).reorder_line(0..text.len())
+    }
 }
 
 #[cfg(test)]
