@@ -7,17 +7,23 @@
 mod attributes;
 mod create;
 mod crs;
+mod grid;
 mod header;
+mod placing;
 mod points;
 mod relabel;
 mod writer;
 
-pub use create::{check_positions, create};
-pub use relabel::{highest_class, relabel};
+pub use create::create;
+pub use grid::{Grid, on_grid};
+pub use placing::check_fields;
+pub use relabel::Original;
 
-use self::header::Header;
-use super::Input;
-use crate::field::{find_name, leading};
+use self::header::{Header, WAVEFORMS};
+use super::{Input, records};
+use crate::carried::Origin;
+use crate::field::leading;
+use crate::names::find_name;
 use crate::{PointCloud, Result};
 
 /// Reads the positions, and the `wanted` fields or else all.
@@ -36,6 +42,9 @@ pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
     let offset = [raw.x_offset, raw.y_offset, raw.z_offset];
     let mut positions: Vec<[f64; 3]> = Vec::new();
     let mut fields: Vec<_> = attributes.iter().map(attributes::Attribute::empty_field).collect();
+    if !fields.is_empty() {
+        records::row_size(&fields)?;
+    }
     // Room for all points at once avoids copying a large cloud. It is only a hint: the count is not yet verified.
     let _ = positions.try_reserve_exact(header.points.min(input.length as usize));
     points::read(&mut input, &header, |batch| {
@@ -51,8 +60,11 @@ pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
     })?;
 
     let mut cloud = PointCloud::new(positions)?;
-    cloud.fields = fields;
-    cloud.source.names = Some(names);
-    cloud.set_units(crs::units(&header));
+    cloud.fields = attributes.iter().zip(fields).map(|(attribute, stored)| attribute.interpret(stored)).collect();
+    cloud.take_units(crs::units(&header));
+    cloud.carried.names = Some(names);
+    cloud.carried.origin = Origin::Las([0, 1, 2].map(|axis| grid::decimals(scale[axis], offset[axis])));
+    cloud.carried.unread.extend(crs::is_stated(&header).then(|| "the coordinate system".into()));
+    cloud.carried.unread.extend(header.find(WAVEFORMS).map(|_| "the waveforms".into()));
     Ok(cloud)
 }
