@@ -106,7 +106,7 @@ impl Slots {
             bail!(
                 "no gradient reached {}. An op after that may drop it, as candle's fused layer norm, RMS norm and \
                  `softmax_last_dim` do; `candle_nn::ops` has slower forms that do not. If the loss is not meant to use \
-                 it, set `allow_unused` in the optimizer's config",
+                 it, set `allow_unused` in the optimizer's config, or `allow_unused_variables` on the trainer",
                 names()
             )
         }

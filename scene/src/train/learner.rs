@@ -42,7 +42,7 @@ impl<'a> Learner<'a> {
         let Trainer { config, device, .. } = trainer;
         let parameters = Parameters::new(config.training.seed);
         let network = (trainer.network)(config, parameters.builder(DType::F32, device))?;
-        let optimizer = AnyOptimizer::new(parameters.trainable(), &config.training)?;
+        let optimizer = AnyOptimizer::new(parameters.trainable(), &config.training, trainer.allow_unused)?;
 
         let replicas = trainer.group.clone().filter(|group| group.size() > 1).map(|group| group as Arc<dyn AllReduce>);
         let class_weights = Tensor::from_iter(config.classes.iter().map(|class| class.weight.unwrap_or(1.0)), device)?;

@@ -59,6 +59,7 @@ pub struct Trainer<'a> {
     device: Device,
     folder: Option<PathBuf>,
     resume: bool,
+    allow_unused: bool,
     group: Option<Arc<dyn Group>>,
 }
 
@@ -77,6 +78,7 @@ impl<'a> Trainer<'a> {
             device: Device::Cpu,
             folder: None,
             resume: false,
+            allow_unused: false,
             group: None,
         }
     }
@@ -108,6 +110,11 @@ impl<'a> Trainer<'a> {
     /// Trains your own network instead of the stock one.
     pub fn network<N: PointNetwork>(self, new: impl Fn(&Config, VarBuilder) -> candle_core::Result<N> + 'a) -> Self {
         Self { network: network::boxed(new), is_stock: false, ..self }
+    }
+
+    /// Whether a step may leave out variables of your own network that got no gradient. By default that is an error.
+    pub fn allow_unused_variables(self, allow_unused: bool) -> Self {
+        Self { allow_unused, ..self }
     }
 
     /// Fine-tunes a model that has the same features and network. If the classes differ, the layers whose shape

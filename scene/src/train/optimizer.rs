@@ -14,14 +14,16 @@ pub enum AnyOptimizer {
 }
 
 impl AnyOptimizer {
-    pub fn new(variables: Vec<Var>, training: &Training) -> Result<Self> {
+    pub fn new(variables: Vec<Var>, training: &Training, allow_unused: bool) -> Result<Self> {
         let (rate, decay) = (training.learning_rate, training.weight_decay);
         match training.optimizer {
             config::Optimizer::AdamW => {
-                AdamW::new(variables, AdamWConfig::new(rate).weight_decay(decay)).map(Self::AdamW)
+                AdamW::new(variables, AdamWConfig::new(rate).weight_decay(decay).allow_unused(allow_unused))
+                    .map(Self::AdamW)
             }
             config::Optimizer::Sgd => {
-                Sgd::new(variables, SgdConfig::new(rate).momentum(0.9).weight_decay(decay)).map(Self::Sgd)
+                Sgd::new(variables, SgdConfig::new(rate).momentum(0.9).weight_decay(decay).allow_unused(allow_unused))
+                    .map(Self::Sgd)
             }
         }
     }

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use candle_core::{DType, Device};
-use candle_minkowski::nn::{Dropout, Linear, Sequential};
+use candle_minkowski::nn::{Dropout, Linear, Sequential, SparseModule};
+use candle_minkowski::{Precision, TensorField};
 use candle_minkowski_scene::config::{Class, Feature, Optimizer};
 use candle_minkowski_scene::{
     Config, Error, Event, Field, Model, PointCloud, Preset, Result, Segmenter, Trainer, limits, synthetic,
@@ -68,6 +69,48 @@ fn dropout_resumes_to_the_same_bits() -> Result<()> {
     let resumed = trainer().folder(folder.path()).resume(true).run(quietly)?;
     assert_eq!(flat_weights(&resumed), flat_weights(&trainer().run(quietly)?));
     Ok(())
+}
+
+/// A user's network, which passes neither `seek` nor `set_precision` on.
+struct Bare(Dropout, Linear);
+
+impl Bare {
+    fn new(config: &Config, vb: VarBuilder) -> candle_core::Result<Self> {
+        Ok(Self(Dropout::new(0.5, 1), Linear::new(config.input_channels(), config.classes.len(), true, vb)?))
+    }
+}
+
+impl SparseModule<TensorField> for Bare {
+    fn forward_t(&self, x: &TensorField, train: bool) -> candle_core::Result<TensorField> {
+        self.1.forward(&self.0.forward_t(x, train)?)
+    }
+}
+
+#[test]
+fn a_network_that_passes_nothing_on_resumes_and_takes_int8() -> Result<()> {
+    let (folder, town) = (tempfile::tempdir()?, synthetic::town(1, 2));
+    let trainer = || Trainer::new(tiny_config(4)).train_on([&town]).network(Bare::new);
+    assert!(matches!(trainer().folder(folder.path()).run(stop_after(2)), Err(Error::Interrupted)));
+    let resumed = trainer().folder(folder.path()).resume(true).run(quietly)?;
+    assert_eq!(flat_weights(&resumed), flat_weights(&trainer().run(quietly)?));
+
+    let mut segmenter = Segmenter::with_network(&resumed, DType::F32, &Device::Cpu, Bare::new)?;
+    let exact = segmenter.segment(&town)?;
+    segmenter.set_precision(Precision::Int8)?;
+    assert_ne!(segmenter.segment(&town)?.confidence(), exact.confidence());
+    Ok(())
+}
+
+#[test]
+fn a_variable_without_a_gradient_is_named_unless_that_is_allowed() -> Result<()> {
+    let town = synthetic::town(1, 2);
+    let with_spare = |config: &Config, vb: VarBuilder| {
+        Linear::new(1, 1, false, vb.pp("spare"))?;
+        Bare::new(config, vb)
+    };
+    let trainer = || Trainer::new(tiny_config(1)).train_on([&town]).network(with_spare);
+    assert_fails(trainer().run(quietly), "no gradient reached spare.linear.weight");
+    trainer().allow_unused_variables(true).run(quietly).map(drop)
 }
 
 #[test]
