@@ -73,10 +73,7 @@ impl KernelMap {
     /// Each of `rows` rows reads itself.
     #[doc(hidden)]
     pub fn identity(manager: &CoordinateMapManager, rows: usize, device: &Device) -> Self {
-        let (offsets, towards, device) = (Vec::new(), Default::default(), device.clone());
-        let pairs =
-            Pairs { ends: None, rows: [rows; 2], device, offsets, spans: None, volume: 1, symmetric: true, towards };
-        Self { manager: manager.clone(), pairs: Arc::new(pairs), output: 1 }
+        Self { manager: manager.clone(), pairs: manager.identity_pairs(rows, device), output: 1 }
     }
 
     /// The same pairs with input and output exchanged: the map of the transposed op.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::axes::{Axes, divides, signed};
 use crate::family::{Family, Lineage};
+use crate::pairs::Pairs;
 use crate::weak_map::WeakMap;
 use crate::{CoordinateMap, CoordinateMapKey, PerAxis};
 
@@ -45,6 +46,8 @@ struct State {
     identity: Arc<()>,
     families: AtomicUsize,
     inserted: Mutex<Inserted>,
+    /// The pairs of the last linear layer, which the next one mostly shares.
+    linear: Mutex<Option<Arc<Pairs>>>,
 }
 
 #[derive(Default)]
@@ -122,8 +125,8 @@ impl CoordinateMapManager {
         if !(1..=MAX_DIMENSION).contains(&dimension) {
             bail!("coordinates need a batch index and 1 to {MAX_DIMENSION} spatial axes, not {dimension}")
         }
-        let (identity, families, inserted) = Default::default();
-        Ok(Self { state: Arc::new(State { dimension, identity, families, inserted }), pass: None })
+        let (identity, families, inserted, linear) = Default::default();
+        Ok(Self { state: Arc::new(State { dimension, identity, families, inserted, linear }), pass: None })
     }
 
     /// The number of spatial axes.
@@ -245,6 +248,12 @@ impl CoordinateMapManager {
             pass.time(&name, device, &mut || build().map(|result| built = Some(result)))?;
         }
         built.map_or_else(build, Ok)
+    }
+
+    pub(crate) fn identity_pairs(&self, rows: usize, device: &Device) -> Arc<Pairs> {
+        let mut last = self.state.linear.lock();
+        last.take_if(|pairs| pairs.rows[0] != rows || !pairs.device.same_device(device));
+        last.get_or_insert_with(|| Arc::new(Pairs::identity(rows, device))).clone()
     }
 
     pub(crate) fn check_key(&self, op: &str, key: &CoordinateMapKey) -> Result<()> {

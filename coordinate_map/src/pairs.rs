@@ -45,6 +45,11 @@ pub(crate) struct Direction {
 }
 
 impl Pairs {
+    pub(crate) fn identity(rows: usize, device: &Device) -> Self {
+        let (offsets, towards, device) = (Vec::new(), Default::default(), device.clone());
+        Self { ends: None, rows: [rows; 2], device, offsets, spans: None, volume: 1, symmetric: true, towards }
+    }
+
     /// What each row of `end` reads, in the order of the offsets, if the window is large and few of its placements
     /// cover a row. The work then follows the rows, whatever the window's volume.
     pub(crate) fn lists_by_cover(&self, end: usize) -> Result<Option<RowLists>> {

@@ -43,8 +43,23 @@ macro_rules! float {
 
 float!(f32, f32, std::convert::identity, std::convert::identity);
 float!(f64, f64, std::convert::identity, std::convert::identity);
-float!(bf16, f32, bf16::to_f32, bf16::from_f32);
+float!(bf16, f32, widen_bf16, narrow_bf16);
 float!(f16, f32, f16::to_f32, f16::from_f32);
+
+/// Unlike `bf16::to_f32`, it has no branch, so a loop over it is vectorised.
+#[inline(always)]
+fn widen_bf16(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+/// `bf16::from_f32` without branches: to the nearest, ties to even, and NaN to a quiet NaN.
+#[inline(always)]
+fn narrow_bf16(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    let nan = (0x7f80_0000 - (bits & 0x7fff_ffff) as i32) >> 31;
+    let rounded = bits.wrapping_add((0x7fff + (bits >> 16 & 1)) & !nan as u32) | nan as u32 & 1 << 22;
+    bf16::from_bits((rounded >> 16) as u16)
+}
 
 macro_rules! real {
     ($($type:ty: $erf:ident),+) => {$(
@@ -88,4 +103,20 @@ real!(f32: erf_f32, f64: erf_f64);
 pub(crate) fn leak<R: Real>(pass: bool, value: R, slope: R) -> R {
     let leaked = if slope == R::zero() { R::zero() } else { value * slope };
     if pass { value } else { leaked }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bf16_rounds_as_its_crate_does() {
+        for high in 0..=u32::from(u16::MAX) {
+            for value in [0, 1, 0x7fff, 0x8000, 0x8001, 0xffff].map(|low| f32::from_bits(high << 16 | low)) {
+                let rounded = bf16::from_f32(value);
+                assert_eq!(bf16::narrow(value).to_bits(), rounded.to_bits());
+                assert_eq!(rounded.widen().to_bits(), rounded.to_f32().to_bits());
+            }
+        }
+    }
 }

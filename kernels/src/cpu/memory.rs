@@ -165,6 +165,32 @@ pub(crate) fn fill_rows<T: Copy + Default + Send>(
     })
 }
 
+/// Like [`fill_rows`] without the zeros, on the widest vectors: for the passes that a training step waits for.
+///
+/// # Safety
+/// `write` must give every element of its row a value.
+#[inline(always)]
+pub(crate) unsafe fn write_rows<T: Copy + Send>(
+    rows: usize,
+    width: usize,
+    write: impl Fn(usize, &mut [MaybeUninit<T>]) + Sync,
+) -> Result<Vec<T>> {
+    let (out, size) = (Scattered::new(rows.saturating_mul(width))?, tasks::task_rows(width));
+    tasks::for_each(if width == 0 { 0 } else { rows.div_ceil(size) }, |task| {
+        tasks::widest(
+            #[inline(always)]
+            || {
+                for row in tasks::part(task, size, rows) {
+                    // SAFETY: each row belongs to one task.
+                    write(row, unsafe { out.part(row * width, width) });
+                }
+            },
+        )
+    });
+    // SAFETY: the caller's promise.
+    Ok(unsafe { out.finish() })
+}
+
 /// `len` elements, made in parallel: `fill` gets a range of positions and their zeros.
 pub(crate) fn fill_elements<T: Copy + Default + Send>(
     len: usize,
@@ -192,6 +218,26 @@ pub(crate) fn prefetch<T>(_address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
+}
+
+/// Like [`prefetch`], but only as far as the L2 cache.
+#[inline(always)]
+pub(crate) fn prefetch_far<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
 }
 
 /// Starts loading `len` elements at `address`.
@@ -214,7 +260,16 @@ unsafe impl<T: Send> Sync for Scattered<T> {}
 
 impl<T: Copy> Scattered<T> {
     pub(crate) fn new(len: usize) -> Result<Self> {
-        let mut elements = reserve(len)?;
+        Self::in_room(Vec::new(), len)
+    }
+
+    /// [`new`](Self::new) in the room of `elements`, if that is enough.
+    pub(crate) fn in_room(mut elements: Vec<T>, len: usize) -> Result<Self> {
+        elements.clear();
+        if elements.capacity() < len {
+            drop(elements);
+            elements = reserve(len)?;
+        }
         Ok(Self { start: elements.as_mut_ptr(), elements, len })
     }
 
@@ -228,8 +283,9 @@ impl<T: Copy> Scattered<T> {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start).cast(), len) }
     }
 
-    pub(crate) fn prefetch(&self, start: usize, len: usize) {
-        prefetch_run(self.start.wrapping_add(start), len);
+    /// Where the elements start, for prefetching.
+    pub(crate) fn address(&self) -> *const T {
+        self.start
     }
 
     /// # Safety

@@ -16,6 +16,7 @@ pub(crate) mod rows;
 pub(crate) mod aligned;
 pub(crate) mod context;
 pub(crate) mod float;
+pub(crate) mod lanes;
 pub(crate) mod memory;
 pub(crate) mod tasks;
 

@@ -6,8 +6,9 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor, WithDType};
 
 use super::float::{Float, Real, leak};
-use super::memory::{Elements, Scattered, fill_rows, modify, read, read_some, tensor};
-use super::tasks::{self, vectorized};
+use super::lanes::{each, in_lanes, put, run};
+use super::memory::{Elements, modify, read, read_some, tensor, write_rows};
+use super::tasks::{self, widest};
 use crate::View;
 use crate::types::norm::{Epilogue, Norm, Upstream};
 
@@ -49,35 +50,23 @@ impl<T: Float> Folded<'_, T> {
         values: &[V],
         out: &mut [MaybeUninit<T>],
     ) {
-        let (start, len) = (columns.start, out.len());
+        let (start, len, slope) = (columns.start, out.len(), self.slope);
         let (values, offset) = (&values[..len], &self.offset[start..][..len]);
-        let (scale, shift, slope) = (&self.scale[start..][..len], &self.shift[start..][..len], self.slope);
-        let affine = |at: usize| (values[at].widen() + offset[at]) * scale[at] + shift[at];
-        // Written so that NaN passes, and a diverging run is seen to diverge.
-        #[allow(clippy::neg_cmp_op_on_partial_ord)]
-        let rectify = |value: T::Wide| MaybeUninit::new(T::narrow(leak(!(value < Default::default()), value, slope)));
-        match self.residual {
-            Some(residual) => {
-                let residual = &residual[row * self.scale.len() + start..][..len];
-                for at in 0..len {
-                    out[at] = rectify(affine(at) + residual[at].widen());
-                }
+        let (scale, shift) = (&self.scale[start..][..len], &self.shift[start..][..len]);
+        let residual = self.residual.map(|residual| &residual[row * self.scale.len() + start..][..len]);
+        in_lanes!(len, |at, N| {
+            let (values, offset) = (run::<N, _>(values, at), run::<N, _>(offset, at));
+            let (scale, shift) = (run::<N, _>(scale, at), run::<N, _>(shift, at));
+            let mut sums = each::<N, _>(|lane| (values[lane].widen() + offset[lane]) * scale[lane] + shift[lane]);
+            if let Some(residual) = residual {
+                let residual = run::<N, _>(residual, at);
+                sums = each(|lane| sums[lane] + residual[lane].widen());
             }
-            None => {
-                for (at, out) in out.iter_mut().enumerate() {
-                    *out = rectify(affine(at));
-                }
-            }
-        }
-    }
-
-    /// Starts loading what [`store`](Self::store) will read.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, row: usize, columns: Range<usize>) {
-        if let Some(residual) = self.residual {
-            let start = residual.as_ptr().wrapping_add(row * self.scale.len() + columns.start);
-            super::memory::prefetch_run(start, columns.len());
-        }
+            // Written so that NaN passes, and a diverging run is seen to diverge.
+            #[allow(clippy::neg_cmp_op_on_partial_ord)]
+            let rectified = each::<N, _>(|lane| T::narrow(leak(!(sums[lane] < Default::default()), sums[lane], slope)));
+            out[at..at + N].write_copy_of_slice(&rectified);
+        });
     }
 }
 
@@ -103,15 +92,10 @@ fn gains(norm: &Norm) -> Result<Vec<f64>> {
 pub(crate) fn apply(x: &View, epilogue: &Epilogue) -> Result<Tensor> {
     let (rows, width) = x.dims2()?;
     with_float!(x.dtype(), T => Folded::<T>::with(epilogue, &vec![1.0; width], |folded| {
-        let (source, out, size) = (&*read::<T>(x)?, Scattered::new(rows * width)?, tasks::task_rows(width));
-        tasks::for_each(rows.div_ceil(size), |task| vectorized(#[inline(always)] || {
-            for row in tasks::part(task, size, rows) {
-                // SAFETY: each row belongs to one task.
-                folded.store(row, 0..width, &source[row * width..], unsafe { out.part(row * width, width) });
-            }
-        }));
-        // SAFETY: the tasks stored every row.
-        tensor(unsafe { out.finish() }, (rows, width))
+        let source = &*read::<T>(x)?;
+        // SAFETY: `store` writes the whole row.
+        let out = unsafe { write_rows(rows, width, #[inline(always)] |row, out| folded.store(row, 0..width, &source[row * width..], out)) };
+        tensor(out?, (rows, width))
     }))
 }
 
@@ -121,7 +105,7 @@ pub(crate) fn sum_over_rows(rows: usize, width: usize, len: usize, add: impl Fn(
     let size = tasks::task_rows(width).max(rows.div_ceil(256));
     let pieces = tasks::map(if width == 0 { 0 } else { rows.div_ceil(size) }, |piece| {
         let mut sums = vec![0.0; len];
-        vectorized(
+        widest(
             #[inline(always)]
             || {
                 for row in tasks::part(piece, size, rows) {
@@ -149,12 +133,11 @@ impl<'a, T: Float> Gradient<'a, T> {
         Ok(Self { values: read(&upstream.gradient)?, outputs: read(output)?, slope: WithDType::from_f64(slope) })
     }
 
-    /// Row `row` of the gradient before the rectifier.
+    /// `N` elements of the gradient before the rectifier.
     #[inline(always)]
-    fn row(&self, row: usize, width: usize) -> impl Fn(usize) -> T::Wide {
-        let (values, outputs) = (&self.values[row * width..][..width], &self.outputs[row * width..][..width]);
-        let slope = self.slope;
-        move |at| leak(outputs[at].widen() > Default::default(), values[at].widen(), slope)
+    fn run<const N: usize>(&self, at: usize) -> [T::Wide; N] {
+        let (values, outputs) = (run::<N, _>(&self.values, at), run::<N, _>(&self.outputs, at));
+        each(|lane| leak(outputs[lane].widen() > Default::default(), values[lane].widen(), self.slope))
     }
 }
 
@@ -164,13 +147,13 @@ pub(crate) fn gradient_sums(upstream: &Upstream, x: &View, mean: Option<&View>) 
     with_float!(x.dtype(), T => {
         let (gradient, x) = (Gradient::<T>::read(upstream)?, &*read::<T>(x)?);
         let sums = sum_over_rows(rows, width, 2 * width, #[inline(always)] |row, sums| {
-            let ((plain, products), mean) = (sums.split_at_mut(width), &mean[..width]);
-            let (gradient, x, products) = (gradient.row(row, width), &x[row * width..][..width], &mut products[..width]);
-            for at in 0..width {
-                let value = gradient(at).to_f64();
-                plain[at] += value;
-                products[at] += value * (Float::widen(x[at]).to_f64() - mean[at]);
-            }
+            in_lanes!(width, |at, N| {
+                let (values, x) = (gradient.run::<N>(row * width + at), run::<N, _>(x, row * width + at));
+                let (plain, products, mean) = (run::<N, _>(sums, at), run::<N, _>(sums, width + at), run::<N, _>(&mean, at));
+                let centred = |lane: usize| Float::widen(x[lane]).to_f64() - mean[lane];
+                put::<N, _>(sums, at, |lane| plain[lane] + values[lane].to_f64());
+                put::<N, _>(sums, width + at, |lane| products[lane] + values[lane].to_f64() * centred(lane));
+            });
         });
         tensor(sums, (2, width))
     })
@@ -182,13 +165,13 @@ pub(crate) fn statistics(x: &View, dtype: DType) -> Result<(Tensor, Tensor)> {
         let x = &*read::<T>(x)?;
         let first: Vec<f64> = (0..width).map(|at| x.get(at).map_or(0.0, |&value| WithDType::to_f64(value))).collect();
         let sums = sum_over_rows(rows, width, 2 * width, #[inline(always)] |row, sums| {
-            let ((plain, squares), first) = (sums.split_at_mut(width), &first[..width]);
-            let (x, squares) = (&x[row * width..][..width], &mut squares[..width]);
-            for at in 0..width {
-                let value = Float::widen(x[at]).to_f64() - first[at];
-                plain[at] += value;
-                squares[at] += value * value;
-            }
+            in_lanes!(width, |at, N| {
+                let (x, first) = (run::<N, _>(x, row * width + at), run::<N, _>(&first, at));
+                let (plain, squares) = (run::<N, _>(sums, at), run::<N, _>(sums, width + at));
+                let values = each::<N, _>(|lane| Float::widen(x[lane]).to_f64() - first[lane]);
+                put::<N, _>(sums, at, |lane| plain[lane] + values[lane]);
+                put::<N, _>(sums, width + at, |lane| squares[lane] + values[lane] * values[lane]);
+            });
         });
         (first, sums)
     });
@@ -243,14 +226,16 @@ pub(crate) fn input_gradient(
         let level = reals::<<T as Float>::Wide>(level.iter().map(|sum| sum / count as f64));
         let tilt = along.iter().zip(inverse_deviations(norm)?).map(|(sum, inverse)| sum * inverse / count as f64);
         let tilt = reals::<<T as Float>::Wide>(tilt);
-        let out = fill_rows(rows, width, #[inline(always)] |row, out: &mut [T]| {
-            let (gradient, x, out) = (gradient.row(row, width), &x[row * width..][..width], &mut out[..width]);
-            let (mean, gain, level, tilt) = (&mean[..width], &gain[..width], &level[..width], &tilt[..width]);
-            for at in 0..width {
-                let explained = level[at] + (Float::widen(x[at]) - mean[at]) * tilt[at];
-                out[at] = Float::narrow((gradient(at) - explained) * gain[at]);
-            }
-        })?;
-        tensor(out, (rows, width))
+        // SAFETY: the lanes cover the row.
+        let out = unsafe { write_rows(rows, width, #[inline(always)] |row, out: &mut [MaybeUninit<T>]| {
+            in_lanes!(width, |at, N| {
+                let (values, x) = (gradient.run::<N>(row * width + at), run::<N, _>(x, row * width + at));
+                let (mean, gain) = (run::<N, _>(mean, at), run::<N, _>(&gain, at));
+                let (level, tilt) = (run::<N, _>(&level, at), run::<N, _>(&tilt, at));
+                let explained = |lane: usize| level[lane] + (Float::widen(x[lane]) - mean[lane]) * tilt[lane];
+                out[at..at + N].write_copy_of_slice(&each::<N, T>(|lane| Float::narrow((values[lane] - explained(lane)) * gain[lane])));
+            });
+        }) };
+        tensor(out?, (rows, width))
     })
 }

@@ -88,3 +88,21 @@ pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     }
     work()
 }
+
+/// Like [`vectorized`], with AVX-512 too. It pays for loops over floats that are cut into [lanes](super::lanes).
+#[inline(always)]
+pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+            // SAFETY: the CPU has the features.
+            return unsafe { with_avx512(work) };
+        }
+    }
+    vectorized(work)
+}

@@ -88,6 +88,9 @@ impl Chain {
         if inner.iter().chain(shortcut.projection()).any(|stage| stage.norm.is_none()) {
             bail!("only the last stage of a fused op can do without a norm")
         }
+        if shortcut.projection().is_some_and(|stage| stage.slope.is_some()) {
+            bail!("the shortcut of a fused op cannot have a rectifier")
+        }
         let input = to.add(x);
         let mut links = stages.iter().map(|stage| Link::new(stage, &mode, to)).collect::<Result<Vec<_>>>()?;
         links[..inner.len()].iter_mut().for_each(|link| link.repeated = false);

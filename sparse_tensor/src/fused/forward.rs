@@ -13,19 +13,24 @@ pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<K
     let Some((last, inner)) = chain.links.split_last() else { bail!("a fused op needs a stage") };
     let (mut kept, mut flowing) = (Vec::new(), inputs[0].clone());
     for link in inner {
-        let (output, state) = through(chain, link, inputs, &flowing, None)?;
+        let (output, state) = through(chain, link, inputs, &flowing, None, link.slope)?;
         flowing = output.into();
         kept.push(state);
     }
-    let (residual, projected) = match &chain.bypass {
-        Bypass::None => (None, None),
-        Bypass::Input(at) => (Some(inputs[*at].clone()), None),
+    let residual = match &chain.bypass {
+        Bypass::None => None,
+        Bypass::Input(at) => Some(inputs[*at].clone()),
+        // The projection goes last, when the branch's inner activation is no longer in memory.
         Bypass::Projected(link) => {
-            through(chain, link, inputs, &inputs[0], None).map(|(output, state)| (Some(output.into()), state))?
+            let (branch, state) = through(chain, last, inputs, &flowing, None, None)?;
+            drop(flowing);
+            let (output, projected) = through(chain, link, inputs, &inputs[0], Some(branch.into()), last.slope)?;
+            kept.extend([state, projected]);
+            return Ok((output, kept));
         }
     };
-    let (output, state) = through(chain, last, inputs, &flowing, residual)?;
-    kept.extend([state, projected]);
+    let (output, state) = through(chain, last, inputs, &flowing, residual, last.slope)?;
+    kept.push(state);
     Ok((output, kept))
 }
 
@@ -35,13 +40,14 @@ fn through(
     inputs: Inputs,
     x: &View,
     residual: Option<View>,
+    slope: Option<f64>,
 ) -> Result<(Tensor, Option<Kept>)> {
     chain.in_link(link, "", x, || {
         let epilogue = |kept| Epilogue {
             bias: None,
             norm: link.norm.as_ref().map(|norm| norm.by(kept, inputs)),
             residual: residual.clone(),
-            slope: link.slope,
+            slope,
         };
         let tracked = inputs.wanted.contains(&true);
         let Some(norm) = link.norm.as_ref().filter(|norm| tracked || norm.by_batch) else {

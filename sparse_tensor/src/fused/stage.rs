@@ -55,7 +55,7 @@ pub enum Shortcut {
     None,
     /// The chain's input.
     Input,
-    /// The chain's input through a stage with a norm.
+    /// The chain's input through a stage with a norm and no rectifier.
     Projected(Box<Stage>),
     /// Another tensor.
     Given(Tensor),

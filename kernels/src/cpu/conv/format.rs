@@ -7,13 +7,13 @@ use std::marker::PhantomData;
 
 use half::bf16;
 
-use crate::cpu::float::Real;
+use crate::cpu::float::{Float, Real};
 
 pub(super) trait Format: 'static {
     /// `GROUP` consecutive terms of a dot product.
     type Word: Copy + Default + Send + Sync + 'static;
     /// What the products of one offset are summed in.
-    type Accumulator: Copy;
+    type Accumulator: Copy + Default + Send + 'static;
     /// What the sums of all offsets are added in.
     type Sum: Real;
 
@@ -26,6 +26,13 @@ pub(super) trait Format: 'static {
     fn start(tail: &[Self::Word]) -> Self::Accumulator;
     fn multiply_add(sum: Self::Accumulator, left: Self::Word, right: Self::Word) -> Self::Accumulator;
     fn finish(sum: Self::Accumulator, tail: &[Self::Word]) -> Self::Sum;
+
+    /// A vector of sums plus one of finished accumulators.
+    #[inline(always)]
+    #[cfg(any(test, target_arch = "x86_64", target_arch = "aarch64"))]
+    fn added<const N: usize>(out: [Self::Sum; N], sums: [Self::Accumulator; N], tail: &[Self::Word]) -> [Self::Sum; N] {
+        crate::cpu::lanes::each(|lane| out[lane] + Self::finish(sums[lane], tail))
+    }
 }
 
 /// One `f32` or `f64`.
@@ -55,7 +62,7 @@ impl<R: Real> Format for Plain<R> {
     }
 }
 
-/// Two `bf16`, as `vdpbf16ps` takes them.
+/// Two `bf16`, as `vdpbf16ps`, AMX and `bfmmla` take them.
 pub(super) struct Bf16Pairs;
 
 impl Format for Bf16Pairs {
@@ -66,7 +73,7 @@ impl Format for Bf16Pairs {
 
     #[inline(always)]
     fn word(value: impl Fn(usize) -> f32) -> [bf16; 2] {
-        [bf16::from_f32(value(0)), bf16::from_f32(value(1))]
+        [bf16::narrow(value(0)), bf16::narrow(value(1))]
     }
 
     fn start(_: &[[bf16; 2]]) -> f32 {
@@ -77,6 +84,7 @@ impl Format for Bf16Pairs {
         sum + left[1].to_f32() * right[1].to_f32() + left[0].to_f32() * right[0].to_f32()
     }
 
+    #[inline(always)]
     fn finish(sum: f32, _: &[[bf16; 2]]) -> f32 {
         sum
     }
@@ -114,9 +122,9 @@ impl Integers for I16Pairs {
 }
 
 /// Four signed bytes on the left and four unsigned ones on the right, as `vpdpbusd` takes them.
-pub(super) struct I8Quads;
+pub(super) struct BiasedQuads;
 
-impl Integers for I8Quads {
+impl Integers for BiasedQuads {
     const GROUP: usize = 4;
     const WEIGHT_BIAS: i32 = 128;
 
@@ -127,6 +135,23 @@ impl Integers for I8Quads {
 
     fn dot(left: [u8; 4], right: [u8; 4]) -> i32 {
         left.iter().zip(right).map(|(&left, right)| i32::from(left as i8) * i32::from(right)).sum()
+    }
+}
+
+/// Four signed bytes on both sides, as AMX, `sdot` and `smmla` take them. The sums start from zero.
+pub(super) struct I8Quads;
+
+impl Integers for I8Quads {
+    const GROUP: usize = 4;
+    const WEIGHT_BIAS: i32 = 0;
+
+    #[inline(always)]
+    fn put(bytes: &mut [u8], value: i32) {
+        bytes[0] = value as u8;
+    }
+
+    fn dot(left: [u8; 4], right: [u8; 4]) -> i32 {
+        left.iter().zip(right).map(|(&left, right)| i32::from(left as i8) * i32::from(right as i8)).sum()
     }
 }
 
@@ -153,6 +178,7 @@ impl<I: Integers> Format for I {
         sum.wrapping_add(I::dot(left, right))
     }
 
+    #[inline(always)]
     fn finish(sum: i32, tail: &[[u8; 4]]) -> f32 {
         sum as f32 * f32::from_le_bytes(tail[1])
     }

@@ -1,14 +1,18 @@
 //! Inference on 8-bit integers: one scale per output channel for the weights, and one per row for the features.
 
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
 use candle_core::{Result, bail};
 
 use super::format::Integers;
-use super::microkernel::Microkernel;
+use super::kernel::Microkernel;
 use super::pack::Panels;
 use crate::View;
 use crate::cpu::context::Scratch;
 use crate::cpu::float::Float;
-use crate::cpu::memory::{fill_rows, read};
+use crate::cpu::lanes::each;
+use crate::cpu::memory::{read, write_rows};
 use crate::cpu::tasks::{self, vectorized};
 use crate::types::conv::Matrices;
 
@@ -24,7 +28,7 @@ fn magnitude<T: Float<Wide = f32>>(value: &T) -> u32 {
 
 /// Rounds and packs weights of type `T`.
 pub(super) fn pack<I: Integers, T: Float<Wide = f32>>(
-    kernel: Microkernel<I>,
+    kernel: &Arc<dyn Microkernel<I>>,
     weights: &Matrices,
     scratch: Option<&Scratch>,
 ) -> Result<Panels<I>> {
@@ -33,16 +37,15 @@ pub(super) fn pack<I: Integers, T: Float<Wide = f32>>(
         bail!("int8: the weights are not all finite")
     }
     // The epilogue divides by a unit, so a dead channel must not have a vanishing one.
-    let units: Vec<_> = largest.iter().map(|&largest| (largest / LARGEST).max(1e-20)).collect();
-    let mut panels = Panels::new::<T>(
-        kernel,
+    let units = largest.iter().map(|&largest| (largest / LARGEST).max(1e-20)).collect();
+    Panels::in_units::<T>(
+        kernel.clone(),
         weights,
         scratch,
+        units,
         #[inline(always)]
-        |column, value| (value / units[column]).round_ties_even(),
-    )?;
-    panels.units = units.into_iter().map(f64::from).collect();
-    Ok(panels)
+        |value, unit| (value / unit).round_ties_even(),
+    )
 }
 
 fn largest_per_column<T: Float<Wide = f32>>(weights: &Matrices) -> Result<Vec<f32>> {
@@ -74,29 +77,46 @@ fn largest_per_column<T: Float<Wide = f32>>(weights: &Matrices) -> Result<Vec<f3
 /// Each row of `x` as `depth` words and a tail.
 pub(super) fn quantize_rows<I: Integers, T: Float<Wide = f32>>(x: &View, depth: usize) -> Result<Vec<[u8; 4]>> {
     let ((rows, channels), x) = (x.dims2()?, &*read::<T>(x)?);
-    fill_rows(
-        rows,
-        depth + 2,
-        #[inline(always)]
-        |row, out| quantize::<I, T>(&x[row * channels..][..channels], out),
-    )
+    // SAFETY: `quantize` writes the whole row.
+    unsafe {
+        write_rows(
+            rows,
+            depth + 2,
+            #[inline(always)]
+            |row, out| quantize::<I, T>(&x[row * channels..][..channels], out),
+        )
+    }
 }
 
-/// Writes a row's words and its tail. A row that is not finite gets a scale that is not, so it cannot pass unseen.
+/// Writes all of a row's words and its tail. A row that is not finite gets a scale that is not, so it cannot pass unseen.
 #[inline(always)]
-fn quantize<I: Integers, T: Float<Wide = f32>>(values: &[T], out: &mut [[u8; 4]]) {
+pub(super) fn quantize<I: Integers, T: Float<Wide = f32>>(values: &[T], out: &mut [MaybeUninit<[u8; 4]>]) {
+    const LANES: usize = 16;
     /// Adding this leaves the nearest whole number in the low bits of a float.
     const ROUNDER: f32 = 12_582_912.0;
-    let largest = f32::from_bits(values.iter().fold(0, |largest, value| largest.max(magnitude(value))));
+    let (whole, rest) = values.as_chunks::<LANES>();
+    let last = (!rest.is_empty()).then(|| each::<LANES, T>(|lane| rest.get(lane).copied().unwrap_or_default()));
+    let largest = f32::from_bits(values.iter().map(magnitude).fold(0, u32::max));
     let steps_per_unit = if largest > 1e-30 { LARGEST / largest } else { 0.0 };
-    let (words, tail) = out.split_at_mut(out.len() - 2);
-    let mut total = 0i32;
-    for (bytes, value) in words.as_flattened_mut().chunks_exact_mut(4 / I::GROUP).zip(values) {
-        let steps =
-            ((value.widen() * steps_per_unit + ROUNDER).to_bits() as i32).wrapping_sub(ROUNDER.to_bits() as i32);
-        I::put(bytes, steps);
-        total = total.wrapping_add(steps);
+
+    let (mut totals, (words, tail)) = ([0i32; LANES], out.split_at_mut(out.len() - 2));
+    let mut round = |values: &[T; LANES]| {
+        let rounded = |lane: usize| (values[lane].widen() * steps_per_unit + ROUNDER).to_bits() as i32;
+        let (steps, mut words) =
+            (each::<LANES, _>(|lane| rounded(lane).wrapping_sub(ROUNDER.to_bits() as i32)), [[0; 4]; LANES / 2]);
+        totals = each(|lane| totals[lane].wrapping_add(steps[lane]));
+        for (lane, steps) in steps.into_iter().enumerate() {
+            I::put(&mut words.as_flattened_mut()[lane * (4 / I::GROUP)..][..4 / I::GROUP], steps);
+        }
+        words
+    };
+    let (first, padding) = words.split_at_mut(whole.len() * LANES / I::GROUP);
+    for (at, values) in whole.iter().enumerate() {
+        first[at * LANES / I::GROUP..][..LANES / I::GROUP].write_copy_of_slice(&round(values)[..LANES / I::GROUP]);
     }
-    tail[0] = total.wrapping_mul(-I::WEIGHT_BIAS).to_le_bytes();
-    tail[1] = (largest / LARGEST).to_le_bytes();
+    if !padding.is_empty() {
+        padding.write_copy_of_slice(&round(&last.unwrap_or_default())[..padding.len()]);
+    }
+    let total = totals.into_iter().fold(0, i32::wrapping_add);
+    tail.write_copy_of_slice(&[total.wrapping_mul(-I::WEIGHT_BIAS).to_le_bytes(), (largest / LARGEST).to_le_bytes()]);
 }

@@ -1,40 +1,40 @@
 //! Convolution on the CPU.
 //!
-//! One register-tiled [`microkernel`] does every product. [`forward`] runs it per tile of output rows on input rows
-//! that it reads in place, and [`gradient`] on packed chunks of pairs. A [`format`] says what a 32-bit word of an
-//! operand holds, and each instruction set supplies a few operations per format.
+//! [`forward`] and [`gradient`] cut the work into tasks, and a [`kernel`] does each with its own tiles, packing and
+//! scratch: in vector [`registers`], or on a matrix unit. A [`format`] says what a word of an operand holds, and
+//! [`choice`] which kernel serves it.
 
-#[cfg(target_arch = "aarch64")]
-mod aarch64;
 mod choice;
 mod format;
 mod forward;
 mod gradient;
 mod int8;
-mod microkernel;
+mod interleave;
+mod kernel;
 mod pack;
 mod packed;
 mod pairs;
-mod portable;
-mod product;
+mod registers;
+mod sink;
 #[cfg(test)]
 mod tests;
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
+#[cfg(any(test, target_arch = "x86_64"))]
+mod tiles;
 
 use candle_core::{DType, Result};
-use half::{bf16, f16};
 
 pub(crate) use self::choice::Microkernels;
 pub(crate) use self::int8::MAX_CHANNELS as MAX_INT8_CHANNELS;
+use self::kernel::Microkernel;
 pub(crate) use self::packed::{Kind, Packed};
 pub(crate) use self::pairs::{BLOCK_ROWS, BlockPairs, Pair, PairLists};
-pub(crate) use self::product::{Left, Multiplier};
+pub(crate) use self::registers::{Left, Multiplier};
 use super::context::Context;
+use super::rows::cast;
 use crate::{Out, View};
 
 pub(crate) fn instruction_set() -> &'static str {
-    Microkernels::default().f32.name
+    Microkernels::default().f32.forward.name()
 }
 
 pub(crate) fn weight_gradient<'a>(
@@ -44,12 +44,13 @@ pub(crate) fn weight_gradient<'a>(
     upstream: &View,
     out: Out<'a>,
 ) -> Result<View<'a>> {
-    let kernels = &context.kernels;
-    match (x.dtype(), kernels.bf16) {
-        (DType::F64, _) => gradient::weight_gradient::<_, f64>(kernels.f64, pairs, x, upstream, out),
-        (DType::BF16, Some(kernel)) => gradient::weight_gradient::<_, bf16>(kernel, pairs, x, upstream, out),
-        (DType::BF16, None) => gradient::weight_gradient::<_, bf16>(kernels.f32, pairs, x, upstream, out),
-        (DType::F16, _) => gradient::weight_gradient::<_, f16>(kernels.f32, pairs, x, upstream, out),
-        _ => gradient::weight_gradient::<_, f32>(kernels.f32, pairs, x, upstream, out),
+    let Context { kernels, scratch } = context;
+    match x.dtype() {
+        DType::F32 => gradient::weight_gradient(&*kernels.f32.gradient, scratch, pairs, x, upstream, out),
+        DType::F64 => gradient::weight_gradient(&*kernels.f64.gradient, scratch, pairs, x, upstream, out),
+        DType::BF16 if !kernels.narrow().bf16_gradient.is_empty() => {
+            gradient::weight_gradient(&*kernels.narrow().bf16_gradient[0], scratch, pairs, x, upstream, out)
+        }
+        _ => weight_gradient(context, pairs, &cast(x, DType::F32)?.into(), &cast(upstream, DType::F32)?.into(), out),
     }
 }

@@ -1,69 +1,95 @@
 //! Weights in the order in which a microkernel reads them.
 
-use candle_core::{Result, Tensor};
+use std::sync::Arc;
+
+use candle_core::{Result, Tensor, WithDType};
 
 use super::format::Format;
-use super::microkernel::Microkernel;
+use super::kernel::{Layout, Microkernel};
 use crate::cpu::aligned::Aligned;
 use crate::cpu::context::Scratch;
 use crate::cpu::float::Float;
+use crate::cpu::lanes::{each, in_lanes, put, run};
 use crate::cpu::memory::{fill_rows, read, tensor};
-use crate::cpu::tasks::vectorized;
+use crate::cpu::tasks::widest;
 use crate::types::conv::Matrices;
 
-/// Per offset and panel of columns, `depth` rows of words, padded with zeros to whole vectors.
+/// The most values of a word.
+const MAX_GROUP: usize = 4;
+
+/// A matrix per offset, in the [`Layout`] of a kernel.
 pub(super) struct Panels<F: Format> {
-    pub(super) kernel: Microkernel<F>,
+    pub(super) kernel: Arc<dyn Microkernel<F>>,
+    pub(super) layout: Layout,
     pub(super) words: Aligned<F::Word>,
     pub(super) offsets: usize,
+    /// The words of an input row.
     pub(super) depth: usize,
     pub(super) columns: usize,
     /// What a stored 1 stands for in each column.
-    pub(super) units: Vec<f64>,
+    pub(super) units: Vec<F::Sum>,
     channels: usize,
 }
 
 impl<F: Format> Panels<F> {
-    /// Packs weights of type `T`. `store` turns a column and a value of it into what is stored.
+    /// Packs weights of type `T` as they are.
     pub(super) fn new<T: Float<Wide = F::Sum>>(
-        kernel: Microkernel<F>,
+        kernel: Arc<dyn Microkernel<F>>,
         weights: &Matrices,
         scratch: Option<&Scratch>,
-        store: impl Fn(usize, F::Sum) -> F::Sum + Sync,
+    ) -> Result<Self> {
+        let ones = vec![WithDType::from_f64(1.0); weights.dims()?.2];
+        Self::in_units::<T>(kernel, weights, scratch, ones, |value, _| value)
+    }
+
+    /// `store` turns a value and the unit of its column into what is stored.
+    pub(super) fn in_units<T: Float<Wide = F::Sum>>(
+        kernel: Arc<dyn Microkernel<F>>,
+        weights: &Matrices,
+        scratch: Option<&Scratch>,
+        units: Vec<F::Sum>,
+        store: impl Fn(F::Sum, F::Sum) -> F::Sum + Sync,
     ) -> Result<Self> {
         let ((offsets, channels, columns), source) = (weights.dims()?, &*read::<T>(&weights.values)?);
-        let (depth, padded) = (channels.div_ceil(F::GROUP), columns.next_multiple_of(kernel.lanes));
-        let room = scratch.map_or_else(Vec::new, |scratch| scratch.take(offsets * depth * padded));
-        let words = Aligned::filled_in(room, offsets, depth * padded, |offset, out: &mut [F::Word]| {
+        let layout = kernel.layout(columns);
+        let depth = channels.div_ceil(F::GROUP).next_multiple_of(layout.run);
+        let (steps, padded) = (depth.next_multiple_of(layout.steps), columns.next_multiple_of(layout.lanes));
+        let room = scratch.map_or_else(Vec::new, |scratch| scratch.take(offsets * steps * padded));
+        let words = Aligned::filled_in(room, offsets, steps * padded, |offset, out: &mut [F::Word]| {
             let offset = if weights.orientation.mirrored { offsets - 1 - offset } else { offset };
             let matrix = &source[offset * channels * columns..][..channels * columns];
-            vectorized(
+            widest(
                 #[inline(always)]
                 || match weights.orientation.transposed {
-                    false => pack_rows::<F, T>(out, depth, kernel.panel, matrix, columns, &store),
-                    true => pack_columns::<F, T>(out, depth, kernel.panel, matrix, channels, &store),
+                    false => pack_rows::<F, T>(out, steps, layout.panel, matrix, &units, &store),
+                    true => pack_columns::<F, T>(out, steps, layout.panel, matrix, &units, &store),
                 },
             );
+            if layout.run > 1 {
+                out.chunks_mut(steps * layout.panel).for_each(|panel| join_steps(panel, steps, layout.run));
+            }
         })?;
-        Ok(Self { kernel, words, offsets, depth, columns, units: vec![1.0; columns], channels })
+        Ok(Self { kernel, layout, words, offsets, depth, columns, units, channels })
     }
 
     /// The `[offsets, in, out]` weights again. `value` takes one of its `GROUP` values from a word.
     pub(super) fn unpack<T: Float<Wide = F::Sum>>(&self, value: fn(F::Word, usize) -> F::Sum) -> Result<Tensor> {
-        let (&Self { offsets, channels, columns, depth, .. }, padded) = (self, self.padded_columns());
+        let (&Self { offsets, channels, columns, layout: Layout { panel, run, .. }, .. }, padded) =
+            (self, self.padded_columns());
+        let steps = self.depth.next_multiple_of(self.layout.steps);
         let values = fill_rows(offsets * channels, columns, |row, out: &mut [T]| {
-            let (offset, channel) = (row / channels, row % channels);
-            for (first, out) in (0..).step_by(self.kernel.panel).zip(out.chunks_mut(self.kernel.panel)) {
-                let width = self.kernel.panel.min(padded - first);
-                let words = &self.words[(offset * padded + first) * depth + channel / F::GROUP * width..];
-                out.iter_mut().zip(words).for_each(|(out, &word)| *out = T::narrow(value(word, channel % F::GROUP)));
+            let (offset, step, part) = (row / channels, row % channels / F::GROUP, row % channels % F::GROUP);
+            for (first, out) in (0..).step_by(panel).zip(out.chunks_mut(panel)) {
+                let within = step / run * run * panel.min(padded - first) + step % run;
+                let words = self.words[(offset * padded + first) * steps + within..].iter().step_by(run);
+                out.iter_mut().zip(words).for_each(|(out, &word)| *out = T::narrow(value(word, part)));
             }
         })?;
         tensor(values, (offsets, channels, columns))
     }
 
     pub(super) fn padded_columns(&self) -> usize {
-        self.columns.next_multiple_of(self.kernel.lanes)
+        self.columns.next_multiple_of(self.layout.lanes)
     }
 }
 
@@ -71,42 +97,70 @@ impl<F: Format> Panels<F> {
 #[inline(always)]
 fn pack_rows<F: Format, T: Float<Wide = F::Sum>>(
     out: &mut [F::Word],
-    depth: usize,
+    steps: usize,
     panel: usize,
     matrix: &[T],
-    columns: usize,
-    store: impl Fn(usize, F::Sum) -> F::Sum,
+    units: &[F::Sum],
+    store: impl Fn(F::Sum, F::Sum) -> F::Sum,
 ) {
-    let padded = out.len() / depth;
+    let (padded, columns) = (out.len() / steps, units.len());
+    let zeros = vec![T::default(); columns];
     for (step, rows) in matrix.chunks(F::GROUP * columns).enumerate() {
+        let rows = each::<MAX_GROUP, _>(|row| rows.get(row * columns..(row + 1) * columns).unwrap_or(&zeros));
         for first in (0..columns).step_by(panel) {
-            let (width, used) = (panel.min(padded - first), panel.min(columns - first));
-            let out = &mut out[first * depth + step * width..][..used];
-            for (column, (out, value)) in (first..).zip(out.iter_mut().zip(&rows[first..])) {
-                let below = |row: usize| rows.get(row * columns + column).copied().unwrap_or_default();
-                *out = F::word(|row| store(column, if row == 0 { value.widen() } else { below(row).widen() }));
+            let out = &mut out[first * steps + step * panel.min(padded - first)..];
+            in_lanes!(panel.min(columns - first), |at, N| {
+                let values = each::<MAX_GROUP, [T; N]>(|row| run(rows[row % F::GROUP], first + at));
+                let units = run::<N, _>(units, first + at);
+                put::<N, _>(out, at, |lane| F::word(|row| store(values[row][lane].widen(), units[lane])));
+            });
+        }
+    }
+}
+
+/// The panels of an `[out, in]` matrix. A cache line's worth of columns become words, and are then turned in the cache.
+#[inline(always)]
+fn pack_columns<F: Format, T: Float<Wide = F::Sum>>(
+    out: &mut [F::Word],
+    steps: usize,
+    panel: usize,
+    matrix: &[T],
+    units: &[F::Sum],
+    store: impl Fn(F::Sum, F::Sum) -> F::Sum,
+) {
+    const LINE: usize = 16;
+    let (padded, channels) = (out.len() / steps, matrix.len() / units.len());
+    let stride = (steps.div_ceil(LINE) | 1) * LINE;
+    let mut words = vec![F::Word::default(); LINE * stride];
+    for start in (0..units.len()).step_by(panel) {
+        let (width, end) = (panel.min(padded - start), units.len().min(start + panel));
+        for first in (start..end).step_by(LINE) {
+            let count = LINE.min(end - first);
+            for (column, words) in (first..first + count).zip(words.chunks_exact_mut(stride)) {
+                let (groups, unit) = (matrix[column * channels..][..channels].chunks_exact(F::GROUP), units[column]);
+                if let rest @ [_, ..] = groups.remainder() {
+                    words[groups.len()] = F::word(|at| store(rest.get(at).copied().unwrap_or_default().widen(), unit));
+                }
+                for (word, values) in words.iter_mut().zip(groups) {
+                    *word = F::word(|at| store(values[at].widen(), unit));
+                }
+            }
+            let rows = each::<LINE, _>(|column| &words[column * stride..][..steps]);
+            for step in 0..steps {
+                let out = &mut out[start * steps + step * width + first - start..][..count];
+                match out.first_chunk_mut() {
+                    Some(line) => *line = each::<LINE, _>(|column| rows[column][step]),
+                    None => out.iter_mut().zip(rows).for_each(|(out, row)| *out = row[step]),
+                }
             }
         }
     }
 }
 
-/// The panels of an `[out, in]` matrix.
-#[inline(always)]
-fn pack_columns<F: Format, T: Float<Wide = F::Sum>>(
-    out: &mut [F::Word],
-    depth: usize,
-    panel: usize,
-    matrix: &[T],
-    channels: usize,
-    store: impl Fn(usize, F::Sum) -> F::Sum,
-) {
-    let panels = out.chunks_mut(depth * panel).zip(matrix.chunks(channels * panel));
-    for (first, (out, columns)) in (0..).step_by(panel).zip(panels) {
-        let width = out.len() / depth;
-        for (column, values) in columns.chunks_exact(channels).enumerate() {
-            for (out, values) in out.chunks_exact_mut(width).zip(values.chunks(F::GROUP)) {
-                out[column] = F::word(|at| store(first + column, values.get(at).copied().unwrap_or_default().widen()));
-            }
-        }
+/// Puts each column's words of `run` steps side by side.
+fn join_steps<W: Copy>(panel: &mut [W], steps: usize, run: usize) {
+    let (width, apart) = (panel.len() / steps, panel.to_vec());
+    for (joined, apart) in panel.chunks_exact_mut(run * width).zip(apart.chunks_exact(run * width)) {
+        joined.iter_mut().enumerate().for_each(|(at, word)| *word = apart[at % run * width + at / run]);
     }
 }

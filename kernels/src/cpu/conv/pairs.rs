@@ -51,12 +51,6 @@ impl BlockPairs {
         lists.iter_mut().for_each(Vec::clear);
         block
     }
-
-    /// Room for `counts` pairs per offset.
-    pub(crate) fn with_counts(counts: &[usize]) -> Self {
-        let starts = running_totals(counts.iter().copied());
-        Self { pairs: vec![Pair::default(); starts[counts.len()]], starts }
-    }
 }
 
 impl PairLists {
@@ -174,6 +168,7 @@ impl PairLists {
         self.starts[blocks.start] as usize..self.starts[blocks.end] as usize
     }
 
+    #[inline]
     pub(super) fn pairs(&self, offset: usize, blocks: Range<usize>) -> &[Pair] {
         let OffsetPairs { pairs, starts } = &self.offsets[offset];
         &pairs[starts[blocks.start] as usize..starts[blocks.end] as usize]

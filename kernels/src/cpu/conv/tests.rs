@@ -3,14 +3,20 @@
 
 use candle_core::{Device, Tensor};
 
-use super::choice::native;
+use super::choice::{Wanted, native};
+use super::format::I8Quads;
+use super::kernel::{IntegerKernel, Narrow};
+use super::registers::portable::Portable;
+use super::registers::{OuterProducts, Registers, Wide, blocks};
+use super::tiles::Tiles;
+use super::tiles::emulated::Emulated;
 use super::*;
 use crate::MISSING;
 use crate::types::conv::{Matrices, Orientation, Precision};
 use crate::types::norm::Epilogue;
 
 /// Output rows, offsets, input channels and output channels around every tile, panel, chunk and block size.
-const SIZES: [(usize, usize, usize, usize); 12] = [
+const SIZES: [(usize, usize, usize, usize); 15] = [
     (0, 2, 3, 4),
     (1, 1, 1, 1),
     (5, 3, 0, 2),
@@ -23,6 +29,9 @@ const SIZES: [(usize, usize, usize, usize); 12] = [
     (90, 2, 100, 130),
     (1100, 2, 8, 24),
     (5000, 1, 7, 9),
+    (70, 3, 96, 96),
+    (40, 9, 200, 290),
+    (9000, 3, 16, 32),
 ];
 
 struct Case {
@@ -87,6 +96,10 @@ fn convolve(
     how: Precision,
 ) -> Result<View<'static>> {
     let packed = Packed::new(context, weights, Kind::for_features(context, x.dtype(), how), true)?;
+    if how == Precision::Native && weights.orientation == Orientation::default() {
+        let given = weights.values.to_tensor()?.flatten_all()?.to_dtype(DType::F64)?.to_vec1()?;
+        assert_exact(&packed.unpack(x.dtype())?.into(), &given, "unpacking")?;
+    }
     let output = packed.convolve(context, pairs, x, &Epilogue::default(), Out::fresh());
     packed.recycle(context);
     output
@@ -115,11 +128,16 @@ fn check(name: &str, kernels: Microkernels, dtype: DType, precision: Precision) 
     Ok(())
 }
 
+fn with_narrow(narrow: Narrow) -> Microkernels {
+    Microkernels { narrow: narrow.into(), ..Default::default() }
+}
+
 #[test]
 fn f32_kernels_match_the_reference() -> Result<()> {
-    let mut kernels = native().f32.into_iter().chain([portable::kernel::<_, 4, 2>(), portable::kernel::<_, 16, 4>()]);
-    kernels
-        .try_for_each(|f32| check(f32.name, Microkernels { f32, ..Default::default() }, DType::F32, Precision::Native))
+    let portable = [Wide::of::<Portable<_, 4, 2>>(), Wide::of::<Portable<_, 16, 4>>()];
+    native::f32().into_iter().chain(portable.into_iter().flatten()).try_for_each(|f32| {
+        check(f32.forward.name(), Microkernels { f32, ..Default::default() }, DType::F32, Precision::Native)
+    })
 }
 
 #[test]
@@ -129,22 +147,38 @@ fn f64_kernel_matches_the_reference() -> Result<()> {
 
 #[test]
 fn bf16_kernels_match_the_reference() -> Result<()> {
-    let kernels = native().bf16.into_iter().chain([portable::kernel::<_, 16, 4>()]);
-    kernels.map(Some).chain([None]).try_for_each(|bf16| {
-        let name = bf16.map_or("widened", |kernel| kernel.name);
-        check(name, Microkernels { bf16, ..Default::default() }, DType::BF16, Precision::Native)
+    let Narrow { mut bf16, mut bf16_gradient, .. } = native::narrow(Wanted::All);
+    bf16.push(Registers::of::<Portable<_, 16, 4>>().unwrap());
+    bf16.push(Tiles::<Emulated>::new().unwrap());
+    bf16.push(Registers::of_blocks::<blocks::Portable<_>>().unwrap());
+    bf16_gradient.push(OuterProducts::of::<Portable<_, 16, 4>>().unwrap());
+    bf16_gradient.push(Tiles::<Emulated>::new().unwrap());
+    // Each kernel of either list comes first once. In the end both are empty, and the features are widened.
+    (0..=bf16.len()).try_for_each(|first| {
+        let bf16_gradient = bf16_gradient.iter().skip(first).cloned().collect();
+        let narrow = Narrow { bf16: bf16[first..].to_vec(), bf16_gradient, ..Default::default() };
+        let name = narrow.bf16.first().map_or("widened", |kernel| kernel.name());
+        check(name, with_narrow(narrow), DType::BF16, Precision::Native)
     })
 }
 
 #[test]
 fn int8_kernels_match_the_reference() -> Result<()> {
-    for i16 in native().i16.into_iter().chain([portable::kernel::<_, 4, 2>()]) {
-        check(i16.name, Microkernels { i16, i8: None, ..Default::default() }, DType::F32, Precision::Int8)?;
-    }
-    for i8 in native().i8.into_iter().chain([portable::kernel::<_, 16, 4>()]) {
-        check(i8.name, Microkernels { i8: Some(i8), ..Default::default() }, DType::F32, Precision::Int8)?;
-    }
-    Ok(())
+    let portable = [
+        IntegerKernel::Widened(Registers::of::<Portable<_, 4, 2>>().unwrap()),
+        IntegerKernel::Biased(Registers::of::<Portable<_, 16, 4>>().unwrap()),
+        IntegerKernel::Signed(Registers::of::<Portable<_, 4, 4>>().unwrap()),
+        IntegerKernel::Signed(Registers::of_blocks::<blocks::Portable<I8Quads>>().unwrap()),
+        IntegerKernel::Signed(Tiles::<Emulated>::new().unwrap()),
+    ];
+    native::narrow(Wanted::All).int8.into_iter().chain(portable).try_for_each(|kernel| {
+        let name = match &kernel {
+            IntegerKernel::Signed(kernel) => kernel.name(),
+            IntegerKernel::Biased(kernel) => kernel.name(),
+            IntegerKernel::Widened(kernel) => kernel.name(),
+        };
+        check(name, with_narrow(Narrow { int8: vec![kernel], ..Default::default() }), DType::F32, Precision::Int8)
+    })
 }
 
 #[test]

@@ -2,7 +2,11 @@
 
 mod bricks;
 mod derive;
+mod grid;
+mod insert;
+mod same_grid;
 mod search;
+mod stencil;
 
 use candle_core::{Result, Tensor, bail};
 
@@ -10,7 +14,7 @@ use self::bricks::Bricks;
 pub(crate) use self::derive::{cells, corner_weights, covering, displace, round_down};
 use super::conv::PairLists;
 use super::memory::{fill_elements, read};
-use super::rows::{copy, gather, vector};
+use super::rows::{copy, gather, sequence, vector};
 use crate::types::coordinates::{Built, Distinct, Merged};
 use crate::{MAX_DIMENSION, MISSING};
 
@@ -24,16 +28,20 @@ pub(crate) enum Table {
 pub(crate) fn build(given: &Tensor, stride: &[i32], derived: bool) -> Result<Built<Box<Table>>> {
     let rows = read::<i32>(given)?;
     let built = if stride.len() <= 3 {
-        Bricks::build(&rows, stride, derived).map(|(bricks, maps)| (Table::UpTo3d(bricks), maps))
+        insert::build(&rows, stride, derived).map(|(bricks, maps)| (Table::UpTo3d(bricks), maps))
     } else {
-        Bricks::build(&rows, stride, derived).map(|(bricks, maps)| (Table::Higher(bricks), maps))
+        insert::build(&rows, stride, derived).map(|(bricks, maps)| (Table::Higher(bricks), maps))
     };
     drop(rows);
-    let (table, [first, inverse]) = match built {
+    let (table, maps) = match built {
         Ok(built) => built,
         Err(row) => return Ok(Err(row)),
     };
-    let merged = Merged { first: vector(first)?, inverse: vector(inverse)? };
+    let in_order = || sequence(given.dim(0)?, 1, given.device());
+    let merged = match maps {
+        Some([first, inverse]) => Merged { first: vector(first)?, inverse: vector(inverse)? },
+        None => Merged { first: in_order()?, inverse: in_order()? },
+    };
     let coordinates = match merged.first.elem_count() {
         rows if rows < merged.inverse.elem_count() => gather(&given.into(), &merged.first, &[rows, 1 + stride.len()])?,
         _ if derived => given.clone(),
@@ -47,7 +55,7 @@ impl Table {
         fn find_all<const W: usize>(bricks: &Bricks<W>, queries: &[i32], width: usize, out: &mut [u32]) {
             let mut finder = bricks.finder();
             for (query, out) in queries.chunks_exact(width).zip(out) {
-                *out = finder.find(bricks::padded(query)).unwrap_or(MISSING);
+                *out = finder.find(grid::padded(query)).unwrap_or(MISSING);
             }
         }
         let ((rows, width), queries) = (queries.dims2()?, &*read::<i32>(queries)?);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use candle_core::{Result, Tensor, WithDType};
 
-use crate::cpu::memory::{Scattered, fill_elements, fill_rows, read, reserve, row, tensor};
+use crate::cpu::memory::{Scattered, fill_elements, fill_rows, prefetch, read, reserve, row, tensor};
 use crate::cpu::rows::vector;
 use crate::cpu::tasks::{self, TASK_ELEMENTS};
 use crate::types::lists::RowLists;
@@ -49,13 +49,13 @@ pub(crate) fn invert(lists: &RowLists, with_origins: bool) -> Result<(Tensor, Te
         inverse_splits[source + 1] = total;
     }
 
-    let owners = Scattered::new(total as usize)?;
+    let owners = Scattered::<u32>::new(total as usize)?;
     let origins = with_origins.then(|| Scattered::new(total as usize)).transpose()?;
     tasks::for_each_item(places.into_iter(), |run, mut places| {
         for list in first_list(run)..first_list(run + 1) {
             for entry in entries(splits, list, index) {
                 if let Some(&later) = index.get(entry + WRITE_AHEAD).and_then(|&source| places.get(source as usize)) {
-                    owners.prefetch(later as usize, 1);
+                    prefetch(owners.address().wrapping_add(later as usize));
                 }
                 let Some(place) = places.get_mut(index[entry] as usize) else { continue };
                 // SAFETY: the run counted this entry, which reserved this place for it.

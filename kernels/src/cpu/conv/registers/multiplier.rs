@@ -1,15 +1,19 @@
 //! The microkernel on plain slices, for callers that assemble their own operands.
 
-use super::choice::Microkernels;
-use super::format::Plain;
-use super::microkernel::{Microkernel, Product};
-use super::pairs::Pair;
+use std::sync::Arc;
+
+use super::Registers;
+use super::product::Product;
+use crate::cpu::conv::choice::Microkernels;
+use crate::cpu::conv::format::Plain;
+use crate::cpu::conv::pairs::Pair;
 use crate::cpu::float::Real;
 
 /// Multiplies small matrices whose right operands and results have a fixed number of columns.
 pub(crate) struct Multiplier<R: Real> {
-    kernel: Microkernel<Plain<R>>,
+    kernel: Arc<Registers<Plain<R>>>,
     columns: usize,
+    panel: usize,
 }
 
 /// A left operand: element `d` of row `i` is `values[i * row + d * step]`, for `d` below `depth`.
@@ -22,17 +26,21 @@ pub(crate) struct Left<'a, R> {
 
 impl Multiplier<f32> {
     pub(crate) fn for_f32(columns: usize) -> Self {
-        Self { kernel: Microkernels::default().f32, columns }
+        Self::new(Microkernels::default().f32.forward, columns)
     }
 }
 
 impl Multiplier<f64> {
     pub(crate) fn for_f64(columns: usize) -> Self {
-        Self { kernel: Microkernels::default().f64, columns }
+        Self::new(Microkernels::default().f64.forward, columns)
     }
 }
 
 impl<R: Real> Multiplier<R> {
+    fn new(kernel: Arc<Registers<Plain<R>>>, columns: usize) -> Self {
+        Self { panel: super::even_panel(columns, kernel.lanes, kernel.vectors), kernel, columns }
+    }
+
     pub(crate) fn columns(&self) -> usize {
         self.columns
     }
@@ -45,8 +53,8 @@ impl<R: Real> Multiplier<R> {
     /// Lays out the given `rows` of `matrix` as a right operand. Its padding is left as it is.
     #[inline(always)]
     pub(crate) fn pack(&self, matrix: &[R], rows: impl ExactSizeIterator<Item = usize> + Clone, right: &mut [R]) {
-        for first in (0..self.columns).step_by(self.kernel.panel) {
-            let width = self.kernel.panel.min(self.padded() - first);
+        for first in (0..self.columns).step_by(self.panel) {
+            let width = self.panel.min(self.padded() - first);
             let used = width.min(self.columns - first);
             for (out, row) in right[first * rows.len()..].chunks_exact_mut(width).zip(rows.clone()) {
                 let (pieces, rest) = matrix[row * self.columns + first..][..used].as_chunks::<8>();
@@ -68,8 +76,8 @@ impl<R: Real> Multiplier<R> {
         let (input, slot) = pairs.iter().fold((0, 0), |last, pair| (pair.input.max(last.0), pair.slot.max(last.1)));
         assert!(input as usize * row + (depth - 1) * step < values.len());
         assert!(depth * padded <= right.len() && (slot as usize + 1) * padded <= out.len());
-        for first in (0..padded).step_by(self.kernel.panel) {
-            let width = self.kernel.panel.min(padded - first);
+        for first in (0..padded).step_by(self.panel) {
+            let width = self.panel.min(padded - first);
             let product = Product {
                 pairs,
                 left: values.as_ptr(),
@@ -78,13 +86,13 @@ impl<R: Real> Multiplier<R> {
                 depth,
                 cold: step == 1 && first == 0,
                 right: right[first * depth..].as_ptr(),
-                right_step: width,
                 width,
                 out: out[first..].as_mut_ptr(),
                 out_row: padded,
+                upcoming: &[],
             };
             // SAFETY: the assertions cover every address, and `out` is borrowed exclusively.
-            unsafe { self.kernel.run(&product) };
+            unsafe { (self.kernel.multiply)(&product) };
         }
     }
 }

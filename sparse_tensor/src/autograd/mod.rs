@@ -4,15 +4,20 @@
 //! views, and its result is wrapped afterwards, for any number of inputs: the node holds its first tracked input and a
 //! chain of empty nodes, each of which hands one more input its gradient.
 
+mod relay;
+mod value;
+
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use candle_core::{CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Layout, Result, Shape, Storage, Tensor, bail};
-use candle_minkowski_kernels::{View, rows, storage};
+use candle_core::{CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Layout, Result, Shape, Tensor, bail};
+use candle_minkowski_kernels::{View, rows};
 use parking_lot::Mutex;
 
+use self::relay::{Mailbox, Relay};
+use self::value::Value;
 use crate::op::{Gradients, Inputs, Op, Output};
 
 /// `op` of `inputs`, in the graph if any of them is.
@@ -47,19 +52,27 @@ impl<'a, T: Borrow<Tensor>> Recording<'a, T> {
         let tracked: Vec<_> = (0..tensors.len()).filter(|&index| wanted[index]).collect();
         let Some((&first, others)) = tracked.split_first() else { return Ok(output) };
         let backward: Box<Backward> = Box::new(move |inputs, output| op.backward(inputs, &saved, output));
-        let op = Arc::new(Recorded { name: O::NAME, views, wanted, backward, waiting: Mutex::default() });
+        // Counting the posts of a GPU's op would wait for the device.
+        let mailbox = output.device().is_cpu().then(Arc::<Mailbox>::default);
+        let op = Arc::new(Recorded { views, wanted, backward, mailbox: mailbox.clone(), waiting: Mutex::default() });
         let node = |index: usize, value: Tensor, rest: Option<Tensor>| {
-            let (shape, value) = (value.shape().clone(), Mutex::new(Some(storage::take(value)?)));
-            let (input, node) =
-                (tensors[index].borrow(), Node { op: op.clone(), index, leads: index == first, value, shape });
+            let (input, relay) = (tensors[index].borrow(), Relay::of(tensors[index].borrow()));
+            let (handle, posts_to) = relay.map(|relay| (relay.handle, relay.mailbox)).unzip();
+            let (input, value) = (handle.as_ref().unwrap_or(input), Value::new(O::NAME, value)?);
+            let node = Node { op: op.clone(), index, leads: index == first, posts_to, value };
             match rest {
-                Some(rest) => input.apply_op2(&rest, node),
+                // candle comes to a left operand last. So it adds up all weights' gradients in one run, and its threads,
+                // which spin for a while after each addition, do not hold up our kernels.
+                Some(rest) => rest.apply_op2(input, node),
                 None => input.apply_op1(node),
             }
         };
         let link = |rest, &index| node(index, Tensor::zeros(0, DType::F32, output.device())?, rest).map(Some);
         let chain = others.iter().rev().try_fold(None, link)?;
-        node(first, output, chain)
+        match mailbox {
+            Some(mailbox) => Relay { handle: node(first, relay::token()?, chain)?, mailbox }.publish(O::NAME, output),
+            None => node(first, output, chain),
+        }
     }
 }
 
@@ -67,10 +80,11 @@ type Backward = dyn Fn(Inputs, Output) -> Result<Gradients> + Send + Sync;
 
 /// An op whose forward pass has run.
 struct Recorded {
-    name: &'static str,
     views: Vec<View<'static>>,
     wanted: Vec<bool>,
     backward: Box<Backward>,
+    /// Where the output's gradient arrives, if the leading node is a handle.
+    mailbox: Option<Arc<Mailbox>>,
     /// Gradients between the leading node, which computes them all, and their own. Threads may share a graph.
     waiting: Mutex<HashMap<(ThreadId, usize), Tensor>>,
 }
@@ -94,47 +108,41 @@ struct Node {
     /// The input that this node holds.
     index: usize,
     leads: bool,
-    value: Mutex<Option<Storage>>,
-    shape: Shape,
+    /// That of the input, if the node holds its handle.
+    posts_to: Option<Arc<Mailbox>>,
+    value: Value,
 }
 
 impl Node {
-    fn on_cpu(&self) -> Result<(CpuStorage, Shape)> {
-        match self.value.lock().take() {
-            Some(Storage::Cpu(storage)) => Ok((storage, self.shape.clone())),
-            _ => bail!("{}: the arguments are on different devices", self.op.name),
-        }
-    }
-
-    fn on_cuda(&self) -> Result<(CudaStorage, Shape)> {
-        match self.value.lock().take() {
-            Some(Storage::Cuda(storage)) => Ok((storage, self.shape.clone())),
-            _ => bail!("{}: the arguments are on different devices", self.op.name),
-        }
-    }
-
-    fn input_gradient(&self, output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+    fn input_gradient(&self, own: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         if self.leads {
-            self.op.differentiate(output, gradient)?;
+            let (output, gradient) = match &self.op.mailbox {
+                Some(mailbox) => mailbox.collect(gradient)?,
+                None => (own, gradient.clone()),
+            };
+            self.op.differentiate(output, &gradient)?;
         }
-        match self.op.waiting.lock().remove(&(thread::current().id(), self.index)) {
-            None => bail!("{}: argument {} has no gradient", self.op.name, self.index),
-            found => Ok(found),
+        let Some(gradient) = self.op.waiting.lock().remove(&(thread::current().id(), self.index)) else {
+            bail!("{}: argument {} has no gradient", self.value.name, self.index)
+        };
+        match &self.posts_to {
+            Some(mailbox) => mailbox.post(gradient).map(Some),
+            None => Ok(Some(gradient)),
         }
     }
 }
 
 impl CustomOp1 for Node {
     fn name(&self) -> &'static str {
-        self.op.name
+        self.value.name
     }
 
     fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
-        self.on_cpu()
+        self.value.on_cpu()
     }
 
     fn cuda_fwd(&self, _: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
-        self.on_cuda()
+        self.value.on_cuda()
     }
 
     fn bwd(&self, _: &Tensor, output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
@@ -144,24 +152,24 @@ impl CustomOp1 for Node {
 
 impl CustomOp2 for Node {
     fn name(&self) -> &'static str {
-        self.op.name
+        self.value.name
     }
 
     fn cpu_fwd(&self, _: &CpuStorage, _: &Layout, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
-        self.on_cpu()
+        self.value.on_cpu()
     }
 
     fn cuda_fwd(&self, _: &CudaStorage, _: &Layout, _: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
-        self.on_cuda()
+        self.value.on_cuda()
     }
 
     fn bwd(
         &self,
-        _: &Tensor,
         rest: &Tensor,
+        _: &Tensor,
         output: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        Ok((self.input_gradient(output, gradient)?, Some(rest.detach())))
+        Ok((Some(rest.detach()), self.input_gradient(output, gradient)?))
     }
 }

@@ -3,15 +3,10 @@
 use std::marker::PhantomData;
 use std::slice::from_raw_parts;
 
-use super::format::Format;
-use super::microkernel::{Arithmetic, Microkernel, multiply};
+use super::arithmetic::Arithmetic;
+use crate::cpu::conv::format::Format;
 
-pub(super) fn kernel<F: Format, const LANES: usize, const VECTORS: usize>() -> Microkernel<F> {
-    // SAFETY: the function is the one asked for, and uses no optional instructions.
-    unsafe { Microkernel::new::<Portable<F, LANES, VECTORS>>("portable", multiply::<Portable<F, LANES, VECTORS>>) }
-}
-
-struct Portable<F, const LANES: usize, const VECTORS: usize>(PhantomData<F>);
+pub(in crate::cpu::conv) struct Portable<F, const LANES: usize, const VECTORS: usize>(PhantomData<F>);
 
 // Each body does only what the contract of `Arithmetic` allows.
 #[allow(unsafe_op_in_unsafe_fn)]
@@ -19,8 +14,17 @@ impl<F: Format, const LANES: usize, const VECTORS: usize> Arithmetic for Portabl
     type Format = F;
     type Operand = [F::Word; LANES];
     type Accumulator = [F::Accumulator; LANES];
+    const NAME: &'static str = "portable";
     const LANES: usize = LANES;
     const VECTORS: usize = VECTORS;
+
+    fn is_available() -> bool {
+        true
+    }
+
+    unsafe fn enabled(work: impl FnOnce()) {
+        work()
+    }
 
     unsafe fn load(words: *const F::Word) -> Self::Operand {
         words.cast::<Self::Operand>().read()
