@@ -23,7 +23,8 @@
 
 pub use candle_minkowski_coordinate_map::points::{
     Distances, HashTableConfig, Metric, NeighborList, Neighbors, Points, SearchConfig, SpatialHashTable, VoxelOrder,
-    VoxelizeConfig, Voxels, fixed_radius_search, knn_search, radius_search, voxelize,
+    VoxelizeConfig, Voxels, farthest_point_sampling, feature_knn_search, fixed_radius_search, knn_search,
+    radius_search, voxelize,
 };
 pub use candle_minkowski_nn::points as nn;
 pub use candle_minkowski_sparse_tensor::points::{

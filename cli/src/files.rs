@@ -1,10 +1,11 @@
-//! Names for the files that are made from inputs.
+//! Finding inputs, and naming the files that are made from them.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
-use candle_minkowski_scene::io;
+use candle_minkowski_scene::datasets::{Scan, Split};
+use candle_minkowski_scene::{Config, io};
 
 use crate::terminal;
 
@@ -21,6 +22,15 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         terminal::note(format_args!("note: not taken for point files: {}{more}", names.join(", ")));
     }
     Ok(found?)
+}
+
+/// A split of the data set that the config names.
+pub fn scans(config: &Config, root: &Path, split: Split) -> Result<Vec<Scan>> {
+    let dataset =
+        config.dataset.context("--data needs a preset, config or model with a `dataset`, such as \"scannet\"")?;
+    let scans = dataset.scans(root, split)?;
+    terminal::note(format_args!("{}: {} scans in {dataset:?}'s split {split:?}", root.display(), scans.len()));
+    Ok(scans)
 }
 
 /// Each point file under `paths`, with its path inside the folder that it was found in, or else its file name.

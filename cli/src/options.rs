@@ -99,8 +99,19 @@ pub enum Preset {
     Aerial,
     /// Lidar sweeps from a car
     Driving,
-    /// Coloured scans of rooms (untuned)
+    /// Coloured scans of rooms: the same as scannet
     Indoor,
+    /// ScanNet v2 in 20 classes (untuned)
+    Scannet,
+    /// ScanNet v2 in 200 classes (untuned)
+    Scannet200,
+    /// S3DIS in 13 classes (untuned)
+    S3dis,
+    /// SemanticKITTI in 19 classes (untuned)
+    #[value(alias = "semantickitti")]
+    SemanticKitti,
+    /// nuScenes lidarseg in 16 classes (untuned)
+    Nuscenes,
 }
 
 impl From<Preset> for scene::Preset {
@@ -109,6 +120,28 @@ impl From<Preset> for scene::Preset {
             Preset::Aerial => Self::Aerial,
             Preset::Driving => Self::Driving,
             Preset::Indoor => Self::Indoor,
+            Preset::Scannet => Self::ScanNet,
+            Preset::Scannet200 => Self::ScanNet200,
+            Preset::S3dis => Self::S3dis,
+            Preset::SemanticKitti => Self::SemanticKitti,
+            Preset::Nuscenes => Self::NuScenes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Split {
+    Train,
+    Val,
+    Test,
+}
+
+impl From<Split> for scene::datasets::Split {
+    fn from(split: Split) -> Self {
+        match split {
+            Split::Train => Self::Train,
+            Split::Val => Self::Val,
+            Split::Test => Self::Test,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Once;
 
-use candle_minkowski_scene::{Config, Confusion, Event, PointCloud, Source, Step, Units};
+use candle_minkowski_scene::{Config, Confusion, Event, PointCloud, Source, Step, Transfer, Units};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::interrupt;
@@ -82,10 +82,19 @@ pub fn labelling(name: impl Display) -> impl FnMut(usize, usize) -> ControlFlow<
     }
 }
 
+/// A bar over the scans of a data set.
+pub fn counting(action: &'static str, scans: usize) -> ProgressBar {
+    let bar = bar("{prefix} [{bar:30}] {human_pos}/{human_len} scans, {eta} left").with_prefix(action);
+    bar.set_length(scans as u64);
+    bar
+}
+
 /// Shows a training run: as a bar on a terminal, and as a line now and then in a log.
 pub struct TrainingDisplay {
     bar: ProgressBar,
     steps: usize,
+    classes: Vec<String>,
+    scans_read: usize,
     /// Smoothed over the last steps.
     loss: Option<f64>,
 }
@@ -94,7 +103,8 @@ impl TrainingDisplay {
     pub fn new(config: &Config) -> Self {
         let bar = bar("training [{bar:30}] step {pos}/{len}, loss {msg}, {eta} left");
         bar.set_length(config.training.steps as u64);
-        Self { bar, steps: config.training.steps, loss: None }
+        let classes = config.classes.iter().map(|class| class.name.clone()).collect();
+        Self { bar, steps: config.training.steps, classes, scans_read: 0, loss: None }
     }
 
     pub fn show(&mut self, event: Event) {
@@ -103,7 +113,26 @@ impl TrainingDisplay {
                 note(format_args!("read {}: {} points", path.display(), HumanCount(cloud.len() as u64)));
                 note_input(path, cloud);
             }
-            Event::Started { done, class_points, parameters, .. } => {
+            Event::Loaded { source: Source::Scan(scan), cloud, .. } => {
+                note_remarks(scan.path(), cloud);
+                self.scans_read += 1;
+                if self.scans_read.is_multiple_of(500) {
+                    note(format_args!("read {} scans", self.scans_read));
+                }
+            }
+            Event::FineTuning(Transfer { kept_classes, new_classes, fresh, .. }) => {
+                note_list("classes carried over", kept_classes);
+                note_list("classes that start afresh", new_classes);
+                let mut layers: Vec<_> = fresh.iter().filter_map(|tensor| tensor.split('.').next()).collect();
+                layers.dedup();
+                note_list("layers that start afresh", layers);
+            }
+            Event::Started { done, class_points, parameters, frozen, .. } => {
+                let lacking = self.classes.iter().zip(class_points).filter(|(_, points)| **points == 0);
+                note_list("note: classes without training points", lacking.map(|(name, _)| name));
+                if frozen > 0 {
+                    note(format_args!("keeping {} values frozen", HumanCount(frozen as u64)));
+                }
                 let (parameters, points) = (HumanCount(parameters as u64), HumanCount(class_points.iter().sum()));
                 note(format_args!("training {parameters} parameters on {points} labelled points"));
                 self.bar.set_position(done as u64);
@@ -126,6 +155,13 @@ impl TrainingDisplay {
         if let Some(miou) = step.miou {
             self.bar.suspend(|| note(format_args!("step {number}: validation mIoU {miou:.1}")));
         }
+    }
+}
+
+fn note_list(title: &str, names: impl IntoIterator<Item: Display>) {
+    let names: Vec<String> = names.into_iter().map(|name| name.to_string()).collect();
+    if !names.is_empty() {
+        note(format_args!("{title}: {}", names.join(", ")));
     }
 }
 

@@ -195,16 +195,28 @@ impl Window {
     }
 
     /// The shape of the output of a dense convolution with this window.
-    pub(crate) fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+    #[doc(hidden)]
+    pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+        self.shape_after(input, |len, stride, overhang| (len - 1 - overhang).div_euclid(stride) + 1)
+    }
+
+    /// The shape of the output of its transpose.
+    #[doc(hidden)]
+    pub fn transposed_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+        self.shape_after(input, |len, stride, overhang| (len - 1) * stride + overhang + 1)
+    }
+
+    /// `rule` gets an axis's length, its stride, and the sum of its first and last offset.
+    fn shape_after(&self, input: &[usize], rule: fn(i64, i64, i64) -> i64) -> Result<Vec<usize>> {
         let (offsets, strides) = (self.flat_offsets(&vec![1; input.len()])?, self.strides()?);
         let axis_len = |axis: usize| {
             let along = || offsets.chunks_exact(input.len()).map(|offset| i64::from(offset[axis]));
             let (first, last) = (along().min().unwrap_or(0), along().max().unwrap_or(0));
-            let room = input[axis] as i64 - 1 - first - last;
-            if room < 0 {
+            let len = rule(input[axis] as i64, strides[axis] as i64, first + last);
+            if len < 1 {
                 bail!("the window does not fit into the spatial shape {input:?} on axis {axis}")
             }
-            Ok(room as usize / strides[axis] + 1)
+            Ok(len as usize)
         };
         (0..input.len()).map(axis_len).collect()
     }

@@ -23,6 +23,7 @@ pub use layers::activation::Activation;
 pub use layers::apply::Apply;
 pub use layers::batch_norm::{BatchNorm, BatchNormConfig};
 pub use layers::conv::{ChannelwiseConv, Conv, ConvConfig};
+pub use layers::dense_conv::DenseConv;
 pub use layers::dropout::Dropout;
 pub use layers::group_norm::GroupNorm;
 pub use layers::linear::Linear;
@@ -32,7 +33,7 @@ pub use models::block::{BlockConfig, BlockKind, ResidualBlock, SqueezeExcite};
 pub use models::minkunet::{MinkUNet, MinkUNetConfig};
 pub use models::resnet::{ResNet, ResNetConfig};
 pub use module::SparseModule;
-pub use optim::{AdamW, AdamWConfig, Sgd, SgdConfig};
+pub use optim::{AdamW, AdamWConfig, GroupConfig, Sgd, SgdConfig, clip_gradient_norm};
 pub use parameters::Parameters;
 pub use schedule::Schedule;
 pub use sequential::Sequential;
@@ -40,5 +41,5 @@ pub use weights::Weights;
 
 /// Losses for classifying rows.
 pub mod loss {
-    pub use candle_minkowski_sparse_tensor::loss::{LossConfig, cross_entropy, soft_iou};
+    pub use candle_minkowski_sparse_tensor::loss::{LossConfig, cross_entropy, focal, lovasz_softmax, soft_iou};
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Shape, Tensor, Var, bail};
-use candle_minkowski_kernels::rows;
+use candle_minkowski_kernels::check::wide;
+use candle_minkowski_kernels::{norm, rows};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use parking_lot::Mutex;
@@ -30,17 +31,32 @@ use crate::role::Role;
 /// assert_eq!(parameters.weights()?.names().collect::<Vec<_>>(), ["head.linear.bias", "head.linear.weight"]);
 /// # Ok::<(), candle_core::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Parameters {
     seed: u64,
     variables: Arc<Mutex<BTreeMap<String, Var>>>,
     names: Arc<Mutex<Vec<Arc<Name>>>>,
+    is_frozen: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+impl std::fmt::Debug for Parameters {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Parameters(seed {}, {} tensors)", self.seed, self.variables.lock().len())
+    }
 }
 
 impl Parameters {
     /// No variables yet.
     pub fn new(seed: u64) -> Self {
-        Self { seed, variables: Arc::default(), names: Arc::default() }
+        Self::partly_frozen(seed, |_| false)
+    }
+
+    /// Like [`new`](Self::new), for a model in which the tensors whose names pass are not trained.
+    ///
+    /// They get no gradient and are not [`trainable`](Self::trainable). A [`BatchNorm`](crate::BatchNorm) whose
+    /// `running_mean` passes runs as in inference; candle's own has to be told so. Loading still sets them.
+    pub fn partly_frozen(seed: u64, is_frozen: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { seed, variables: Arc::default(), names: Arc::default(), is_frozen: Arc::new(is_frozen) }
     }
 
     /// A builder for a model to train: it makes each variable on first use. Layers under one name share theirs.
@@ -55,7 +71,7 @@ impl Parameters {
         VarBuilder::from_backend(Box::new(Source { parameters: self.clone(), tracked: false }), dtype, device.clone())
     }
 
-    /// What an optimizer should step, in order of name: all but the running statistics.
+    /// What an optimizer should step, in order of name: all but the running statistics and what is frozen.
     pub fn trainable(&self) -> Vec<Var> {
         self.named_trainable().into_values().collect()
     }
@@ -63,7 +79,7 @@ impl Parameters {
     /// The same with their names.
     pub fn named_trainable(&self) -> BTreeMap<String, Var> {
         let mut variables = self.variables.lock().clone();
-        variables.retain(|name, _| !is_statistic(name));
+        variables.retain(|name, _| !is_statistic(name) && !(self.is_frozen)(name));
         variables
     }
 
@@ -79,6 +95,35 @@ impl Parameters {
         let convert = |(name, variable): (&String, &Var)| weights.copy_of(name, variable.dtype(), variable.device());
         let values = variables.iter().map(convert).collect::<Result<Vec<_>>>()?;
         variables.values().zip(values).try_for_each(|(variable, value)| variable.set(&value))
+    }
+
+    /// Overwrites the variables that `weights` has, and returns the names of the others.
+    ///
+    /// An extra or misshapen tensor is still an error; [`Weights::retain`] drops them.
+    pub fn load_part(&self, weights: &Weights) -> Result<Vec<String>> {
+        let mut variables = self.variables.lock().clone();
+        let others = variables.extract_if(.., |name, _| weights.get(name).is_err()).map(|(name, _)| name).collect();
+        Self { variables: Arc::new(Mutex::new(variables)), ..self.clone() }.load(weights).map(|()| others)
+    }
+
+    /// Moves an exponential average of the weights: each tensor keeps the share `decay`, and takes the rest from its
+    /// variable. Start it from [`weights`](Self::weights). Counters and what is frozen are copied.
+    pub fn average_into(&self, average: &mut Weights, decay: f64) -> Result<()> {
+        if !(0.0..=1.0).contains(&decay) {
+            bail!("the decay of an average must be from 0 to 1, not {decay}")
+        }
+        let variables = self.variables.lock().clone();
+        average.check_against(variables.iter().map(|(name, variable)| (name.as_str(), variable.shape())))?;
+        for (name, variable) in variables {
+            if !variable.dtype().is_float() || (self.is_frozen)(&name) {
+                average.insert(name, rows::copy(&variable)?);
+                continue;
+            }
+            let mean = average.copy_of(&name, wide(variable.dtype()), variable.device())?;
+            norm::blend(&mean.flatten_all()?, decay, &variable.as_detached_tensor().flatten_all()?, 1.0 - decay)?;
+            average.insert(name, mean);
+        }
+        Ok(())
     }
 
     fn draw(&self, shape: &Shape, name: &str, init: Init) -> Result<Tensor> {
@@ -130,6 +175,11 @@ impl SimpleBackend for Source {
         if let Some(answer) = Role::Twin.answer(name).filter(|_| !self.tracked) {
             return answer;
         }
+        let is_frozen = &self.parameters.is_frozen;
+        let is_frozen_norm = Role::Frozen.asker(name).is_some_and(|norm| is_frozen(&format!("{norm}running_mean")));
+        if let Some(answer) = Role::Frozen.answer(name).filter(|_| is_frozen_norm) {
+            return answer;
+        }
         let Some(variable) = self.parameters.variables.lock().get(name).cloned() else {
             bail!("there is no variable {name}")
         };
@@ -141,7 +191,8 @@ impl SimpleBackend for Source {
             )
         }
         // candle's batch norm would copy a statistic that is not a variable, and so stop following it.
-        Ok(if self.tracked || is_statistic(name) { variable.into_inner() } else { variable.as_detached_tensor() })
+        let is_live = is_statistic(name) || (self.tracked && !is_frozen(name));
+        Ok(if is_live { variable.into_inner() } else { variable.as_detached_tensor() })
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

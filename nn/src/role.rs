@@ -14,6 +14,8 @@ pub(crate) enum Role {
     Twin,
     /// They never change.
     Constant,
+    /// They belong to a part that is not trained, whose norms run as in inference.
+    Frozen,
 }
 
 impl Role {
@@ -21,6 +23,7 @@ impl Role {
         match self {
             Self::Twin => "<candle-minkowski: twin?>",
             Self::Constant => "<candle-minkowski: constant?>",
+            Self::Frozen => "<candle-minkowski: frozen?>",
         }
     }
 
@@ -28,8 +31,13 @@ impl Role {
         vb.get_unchecked(self.question()).is_ok()
     }
 
+    /// The prefix of the layer that asks, if `name` is the question.
+    pub(crate) fn asker(self, name: &str) -> Option<&str> {
+        name.strip_suffix(self.question())
+    }
+
     /// What a backend of this role returns for `name`, if that is the question.
     pub(crate) fn answer(self, name: &str) -> Option<Result<Tensor>> {
-        name.ends_with(self.question()).then(|| Tensor::new(1u8, &Device::Cpu))
+        self.asker(name).map(|_| Tensor::new(1u8, &Device::Cpu))
     }
 }

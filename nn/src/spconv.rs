@@ -22,7 +22,7 @@ use candle_core::{Result, bail};
 use candle_minkowski_coordinate_map::{Target, Window};
 use candle_nn::VarBuilder;
 
-use crate::layers::{filter, per_channel, uniform_for, with_fans};
+use crate::layers::torch::{Layout, cube_sizes, torch_filter};
 use crate::{Conv, ConvConfig};
 
 /// `SubMConv`: the outputs are the inputs, and the kernel is centred. Sizes must be odd and the stride 1.
@@ -53,11 +53,16 @@ pub fn inverse(in_channels: usize, out_channels: usize, config: impl Into<ConvCo
     Ok(Conv { transposed: true, ..strided(in_channels, out_channels, config, vb)? })
 }
 
-fn cube_sizes(window: &Window) -> Result<&[usize]> {
-    match window.cube_sizes() {
-        Some(sizes) => Ok(sizes),
-        None => bail!("spconv's convolutions take a cube window, not {window:?}"),
-    }
+/// `SparseConvTranspose`: an output wherever a dense transposed convolution reaches from an input.
+///
+/// The input's tensor stride must be a multiple of the window's stride, as it is after a [`strided`] layer.
+pub fn transposed(
+    in_channels: usize,
+    out_channels: usize,
+    config: impl Into<ConvConfig>,
+    vb: VarBuilder,
+) -> Result<Conv> {
+    Ok(Conv { target: Target::ExpandedWithin, ..inverse(in_channels, out_channels, config, vb)? })
 }
 
 fn build(
@@ -71,18 +76,6 @@ fn build(
     if config.target != Target::Natural {
         bail!("spconv's convolutions choose their own output, so {:?} cannot be their target", config.target)
     }
-    let (sizes, volume) = (cube_sizes(&window)?, window.volume()?);
-    let default = uniform_for(volume * in_channels);
-    let init = config.init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
-    let weight = vb.get_with_hints([&[out_channels], sizes, &[in_channels]].concat(), "weight", init)?;
-    let bias = config.bias.then(|| per_channel(out_channels, "bias", default, &vb)).transpose()?;
-    let kernel = if window.is_pointwise()? {
-        // spconv reads this weight's memory as `[in, out]`, whatever its shape says.
-        weight.reshape((in_channels, out_channels))?
-    } else {
-        // Our first axis varies fastest, and spconv's last.
-        let axes: Vec<_> = (1..=sizes.len()).rev().chain([sizes.len() + 1, 0]).collect();
-        weight.permute(axes)?
-    };
-    Ok(Conv { filter: filter(kernel, bias, &vb)?, window, target, transposed: false })
+    let filter = torch_filter([in_channels, out_channels], config, Layout::Spconv, &vb)?;
+    Ok(Conv { filter, window, target, transposed: false })
 }

@@ -1,5 +1,7 @@
 //! What a file said beyond its numbers, kept for describing it and for writing it out again.
 
+use std::path::PathBuf;
+
 use csv::ByteRecord;
 
 use crate::Scalar;
@@ -14,6 +16,11 @@ pub struct Carried {
     pub unread: Vec<String>,
     pub notes: Vec<String>,
     pub origin: Origin,
+    /// Absolute.
+    pub path: Option<PathBuf>,
+    pub label_group: Option<String>,
+    /// Whether its colours show its labels.
+    pub is_painted: bool,
 }
 
 /// What only some formats have.

@@ -79,6 +79,11 @@ impl PointCloud {
         self.units = units;
     }
 
+    /// Says which of a config's [`label_groups`](crate::Config::label_groups) its codes follow, whatever its file.
+    pub fn set_label_group(&mut self, name: impl Into<String>) {
+        self.carried.label_group = Some(name.into());
+    }
+
     /// Every field but the positions.
     pub fn fields(&self) -> &[Field] {
         &self.fields
@@ -139,8 +144,18 @@ impl PointCloud {
         find_name(self.fields.iter().map(Field::name), name)
     }
 
-    /// Like [`Self::field`], with an error that says what `user` needed and what there is.
+    /// Like [`Self::field`] for single values, with an error that says what `user` needed and what there is.
     pub(crate) fn require(&self, name: &str, user: &str) -> Result<&Field> {
+        let field @ Field { width, .. } = self.require_any(name, user)?;
+        ensure!(
+            *width == 1,
+            "{user} takes one value per point, but `{name}` has {width}, as the feature `array` takes"
+        );
+        Ok(field)
+    }
+
+    /// Like [`Self::require`], for a field of any width.
+    pub(crate) fn require_any(&self, name: &str, user: &str) -> Result<&Field> {
         self.field(name).ok_or_else(|| {
             let columns = self.carried.columns();
             if let Some(Role::Words(reason)) =

@@ -123,6 +123,12 @@ impl Field {
         field
     }
 
+    /// A field with `N` values per point, such as a normal or a descriptor.
+    pub fn array<T: Value, const N: usize>(name: impl Into<String>, rows: impl IntoIterator<Item = [T; N]>) -> Self {
+        const { assert!(N > 0) };
+        Self { width: N, ..Self::new(name, rows.into_iter().flatten()) }
+    }
+
     pub(crate) fn empty(name: impl Into<String>, scalar: Scalar, width: usize) -> Self {
         Self { name: name.into(), scalar, width, bytes: Vec::new() }
     }
@@ -135,6 +141,16 @@ impl Field {
     /// The type that the values are stored in.
     pub fn scalar(&self) -> Scalar {
         self.scalar
+    }
+
+    /// The number of values per point.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Every value of every point, point after point.
+    pub fn all_values(&self) -> impl ExactSizeIterator<Item = f64> + '_ {
+        self.bytes.chunks_exact(self.scalar.size()).map(|bytes| self.scalar.decode(bytes))
     }
 
     /// The value of a point (the first, in an array field), or `None` past the last point.
@@ -157,6 +173,10 @@ impl Field {
 
     pub(crate) fn at(&self, point: usize) -> f64 {
         self.scalar.decode(self.bytes_of(point))
+    }
+
+    pub(crate) fn column_at(&self, point: usize, column: usize) -> f64 {
+        self.scalar.decode(&self.bytes_of(point)[column * self.scalar.size()..])
     }
 
     pub(crate) fn bytes_of(&self, point: usize) -> &[u8] {

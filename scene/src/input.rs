@@ -35,13 +35,14 @@ impl Input {
         self.positions.len() / 4
     }
 
-    /// Adds a sample with a row of `features` for each position.
-    pub fn push_sample(&mut self, positions: &[[f64; 3]], features: &[f32]) {
+    /// Adds a sample with a row of `values` for each position, which starts with its features.
+    pub fn push_sample(&mut self, positions: &[[f64; 3]], values: &[f32]) {
         let Some(first) = positions.first() else { return };
         let origin = first.map(|value| (value / self.voxel_size / ALIGNMENT).floor() * ALIGNMENT);
         self.positions.reserve(4 * positions.len());
         self.features.reserve(self.channels * positions.len());
-        for (position, row) in positions.iter().zip(features.chunks_exact(self.feature_channels)) {
+        for (position, row) in positions.iter().zip(values.chunks_exact(values.len() / positions.len())) {
+            let row = &row[..self.feature_channels];
             let [x, y, z] = [0, 1, 2].map(|axis| position[axis] / self.voxel_size - origin[axis]);
             self.positions.extend([self.samples as f64, x, y, z]);
             self.features.extend_from_slice(row);

@@ -1,19 +1,98 @@
 //! Between the codes in files and the indices of classes.
 
-use crate::config::Config;
-use crate::{PointCloud, Result};
+use std::path::{Component, Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+use crate::config::{Config, LabelGroup};
+use crate::error::{bail, ensure};
+use crate::{Error, PointCloud, Result};
 
 /// The class index of a point that has none.
 pub const NO_CLASS: u8 = u8::MAX;
 
-/// The class of every point of a labelled cloud.
-pub fn classes_of(cloud: &PointCloud, config: &Config) -> Result<Vec<u8>> {
-    let mut class_of_code = vec![NO_CLASS; 1 << 16];
+/// The label of every point: the index of its class, or the number of classes plus that of its [set](label_sets).
+pub fn labels_of(cloud: &PointCloud, config: &Config) -> Result<Vec<u8>> {
+    let mut label_of_code = vec![NO_CLASS; 1 << 16];
     for (index, class) in config.classes.iter().enumerate() {
-        class.codes.iter().for_each(|&code| class_of_code[usize::from(code)] = index as u8);
+        class.codes.iter().for_each(|&code| label_of_code[usize::from(code)] = index as u8);
     }
-    let class = |code: f64| if f64::from(code as u16) == code { class_of_code[code as usize] } else { NO_CLASS };
-    Ok(cloud.require(&config.label_field, "reading labels")?.values().map(class).collect())
+    if let Some(group) = group_of(cloud, config)? {
+        let sets = label_sets(config)?;
+        for (code, classes) in group.meanings(config)? {
+            let set = sets.iter().position(|set| *set == classes).map(|set| config.classes.len() + set);
+            label_of_code[usize::from(code)] = set.or(classes.first().copied()).map_or(NO_CLASS, |label| label as u8);
+        }
+    }
+    let label = |code: f64| if f64::from(code as u16) == code { label_of_code[code as usize] } else { NO_CLASS };
+    Ok(cloud.require(&config.label_field, "reading labels")?.values().map(label).collect())
+}
+
+/// The class of every point whose label leaves no doubt.
+pub fn classes_of(cloud: &PointCloud, config: &Config) -> Result<Vec<u8>> {
+    let sure = |label: u8| if usize::from(label) < config.classes.len() { label } else { NO_CLASS };
+    Ok(labels_of(cloud, config)?.into_iter().map(sure).collect())
+}
+
+/// The distinct sets of several classes that codes stand for.
+pub fn label_sets(config: &Config) -> Result<Vec<Vec<usize>>> {
+    let mut sets = Vec::new();
+    for group in &config.label_groups {
+        sets.extend(group.meanings(config)?.into_iter().map(|(_, classes)| classes).filter(|set| set.len() > 1));
+    }
+    sets.sort();
+    sets.dedup();
+    let (count, most) = (config.classes.len() + sets.len(), crate::limits::CLASSES);
+    ensure!(count <= most, "{count} classes and sets of classes are more than the limit of {most}");
+    Ok(sets)
+}
+
+/// The group that the cloud names, or else the first that takes its file.
+pub fn group_of<'a>(cloud: &PointCloud, config: &'a Config) -> Result<Option<&'a LabelGroup>> {
+    if let Some(name) = &cloud.carried.label_group {
+        let named = config.label_groups.iter().find(|group| group.name == *name);
+        ensure!(named.is_some(), "the config has no label group `{name}`");
+        return Ok(named);
+    }
+    let Some(path) = &cloud.carried.path else { return Ok(None) };
+    config
+        .label_groups
+        .iter()
+        .find_map(|group| group.takes(path).map(|taken| taken.then_some(group)).transpose())
+        .transpose()
+}
+
+impl LabelGroup {
+    /// Each code, with its classes in ascending order.
+    fn meanings(&self, config: &Config) -> Result<Vec<(u16, Vec<usize>)>> {
+        let group = &self.name;
+        let class = |name: &String| match config.classes.iter().position(|class| class.name == *name) {
+            Some(index) => Ok(index),
+            None => bail!("the label group `{group}` names `{name}`, which is not a class"),
+        };
+        let meaning = |(code, names): (&String, &Vec<String>)| {
+            let Ok(code) = code.parse() else { bail!("the label group `{group}` has `{code}` for a code") };
+            let classes = names.iter().map(class).collect::<Result<std::collections::BTreeSet<_>>>()?;
+            Ok((code, classes.into_iter().collect()))
+        };
+        self.codes.iter().map(meaning).collect()
+    }
+
+    /// `path` is absolute. Fails on a pattern that is malformed.
+    pub(crate) fn takes(&self, path: &Path) -> Result<bool> {
+        // A folder that the path only passes through is not above the file.
+        let path = path.components().fold(PathBuf::new(), |path, part| match part {
+            Component::ParentDir => path.parent().unwrap_or(&path).to_owned(),
+            part => path.join(part),
+        });
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        self.files.iter().try_fold(false, |taken, text| {
+            let end = text.trim_start_matches("./").trim_end_matches('/');
+            let pattern = Pattern::new(&if Path::new(end).is_absolute() { end.into() } else { format!("**/{end}") });
+            let pattern = pattern.map_err(|error| Error::Invalid(format!("the pattern `{text}`: {}", error.msg)))?;
+            Ok(taken || path.ancestors().any(|path| pattern.matches_path_with(path, options)))
+        })
+    }
 }
 
 /// The code that is written for each class index. [`NO_CLASS`] gets the smallest code that no class has.

@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+pub mod datasets;
 pub mod io;
 pub mod limits;
 #[cfg(feature = "mpi")]
@@ -45,8 +46,10 @@ mod network;
 mod picture;
 mod prediction;
 mod segment;
+mod stock;
 mod train;
 mod units;
+mod vector;
 
 pub use candle_minkowski::{self, candle_core, candle_nn};
 pub use cloud::PointCloud;
@@ -55,16 +58,21 @@ pub use error::{Error, Result};
 pub use field::{Field, Scalar, Value};
 pub use metrics::Confusion;
 pub use model::Model;
-pub use network::PointNetwork;
+pub use network::{Outputs, PointNetwork};
 pub use picture::Picture;
 pub use prediction::Prediction;
 pub use segment::{FileOptions, Replace, Segmenter};
-pub use train::{Event, Group, Source, Step, Trainer};
+pub use stock::{Encoded, StockNetwork};
+pub use train::{Batch, Batches, Crop, Event, Group, Source, Step, Trainer, Transfer};
 pub use units::Units;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/segmentation.md")]
 mod segmentation_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/training.md")]
+mod training_manual {}
 
 #[cfg(all(doctest, feature = "mpi"))]
 #[doc = include_str!("../../docs/clusters.md")]

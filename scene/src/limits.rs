@@ -14,15 +14,15 @@ pub const TITLE_LINES: usize = 200;
 pub const QUOTED_LINES: usize = 1000;
 /// Bytes that one chunk of a LAZ file unpacks to.
 pub const LAZ_CHUNK_BYTES: usize = 1 << 29;
-/// Classes of a model.
+/// Classes of a model, and the sets of them that partial labels stand for.
 pub const CLASSES: usize = 255;
-/// Entries in a config's list of features.
+/// Entries in a config's list of features, of heads, or of distortions.
 pub const FEATURES: usize = 64;
-/// Channels of one layer of the stock network.
+/// Channels of one layer of the stock network, of a head, or of an array feature.
 pub const CHANNELS: usize = 1024;
 /// Residual blocks in one stage of the stock network.
 pub const BLOCKS: usize = 32;
-/// Crops in one process's batch.
+/// Crops in one process's batch, and batches in one step.
 pub const BATCH: usize = 1024;
 /// Turned views that a prediction is averaged over.
 pub const VIEWS: usize = 64;

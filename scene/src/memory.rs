@@ -40,7 +40,7 @@ pub fn check_block(config: &Config, points: usize) -> Result<()> {
 
 /// The values that are held for each point, whichever way the network is run.
 fn per_point(config: &Config) -> usize {
-    2 * (config.input_channels() + config.classes.len()) + 5 * config.network.point_channels
+    2 * (config.input_channels() + config.output_channels()) + 5 * config.network.point_channels
 }
 
 fn check(what: &str, values: f64, advice: &str) -> Result<()> {

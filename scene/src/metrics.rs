@@ -6,7 +6,7 @@ use crate::{Config, PointCloud, Prediction, Result};
 
 /// How many points of each true class were given each class. Scores are in percent.
 ///
-/// Points whose label belongs to no class, and points without a finite position, are not counted.
+/// Points whose label stands for no class or for several, and points without a finite position, are not counted.
 ///
 /// ```
 /// # use candle_core::{DType, Device};

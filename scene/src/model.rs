@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive::{self, Description, Tensors};
 use crate::error::{InFile, ensure};
-use crate::network::StockNetwork;
-use crate::{Config, Result};
+use crate::{Config, Result, StockNetwork};
 
 /// Weights, with the config that they were trained under.
 ///
@@ -26,12 +25,15 @@ use crate::{Config, Result};
 pub struct Model {
     config: Config,
     weights: Weights,
+    network: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct ModelFile {
     /// As the text of a config file.
     config: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    network: Option<String>,
 }
 
 impl Description for ModelFile {
@@ -45,7 +47,27 @@ impl Model {
         for (name, tensor) in weights.iter() {
             ensure!(is_finite(tensor)?, "the weight `{name}` is not finite");
         }
-        Ok(Self { config, weights })
+        Ok(Self { config, weights, network: None })
+    }
+
+    /// Records which network of your own the weights are for.
+    pub fn of_network(self, name: impl Into<String>) -> Self {
+        Self { network: Some(name.into()), ..self }
+    }
+
+    /// `stock`, or the name of a network of the user's own. Files of release 0.1 do not say.
+    pub fn network(&self) -> Option<&str> {
+        self.network.as_deref()
+    }
+
+    /// Fails if the model is known to be of another network than the stock one.
+    pub(crate) fn check_stock(&self) -> Result<()> {
+        let name = self.network().unwrap_or(StockNetwork::NAME);
+        ensure!(
+            name == StockNetwork::NAME,
+            "this model holds the network `{name:.200}`, which only a program with its code can run: see `Segmenter::with_network`"
+        );
+        Ok(())
     }
 
     /// The [aerial preset](crate::Preset::Aerial), trained for longer on eleven small tiles of IGN's LiDAR HD of France
@@ -71,13 +93,17 @@ impl Model {
         crate::io::Input::open(path).in_file(path)?;
         let weights = Weights::read(path)?;
         weights.build(DType::F32, &Device::Cpu, |vb| StockNetwork::new(&config, vb)).in_file(path)?;
-        Self::new(config, weights).in_file(path)
+        Ok(Self::new(config, weights).in_file(path)?.of_network(StockNetwork::NAME))
     }
 
     /// Writes a model file, whole or not at all. It is safetensors, with the config in its metadata.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let tensors = self.weights.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
-        archive::write(path.as_ref(), &ModelFile { config: self.config.to_toml()? }, &tensors)
+        archive::write(
+            path.as_ref(),
+            &ModelFile { config: self.config.to_toml()?, network: self.network.clone() },
+            &tensors,
+        )
     }
 
     /// The classes, features and network.
@@ -91,7 +117,10 @@ impl Model {
     }
 
     fn from_archive((file, tensors): (ModelFile, Tensors)) -> Result<Self> {
-        Self::new(Config::from_toml(&file.config)?, tensors.into_iter().collect())
+        Ok(Self {
+            network: file.network,
+            ..Self::new(Config::from_toml(&file.config)?, tensors.into_iter().collect())?
+        })
     }
 }
 

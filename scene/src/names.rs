@@ -3,7 +3,7 @@
 use crate::units;
 
 /// The names under which tools store the same thing, the usual one first. The axes lead.
-const SYNONYMS: [&[&str]; 10] = [
+const SYNONYMS: [&[&str]; 14] = [
     &["x", "easting", "east", "lon", "long", "longitude"],
     &["y", "northing", "north", "lat", "latitude"],
     &["z", "elevation", "elev", "height", "altitude", "alt"],
@@ -14,6 +14,10 @@ const SYNONYMS: [&[&str]; 10] = [
     &["blue", "b", "diffuseblue"],
     &["numberofreturns", "numreturns", "returncount"],
     &["rgb", "rgba"],
+    &["nx", "normalx"],
+    &["ny", "normaly"],
+    &["nz", "normalz"],
+    &["normal", "normals"],
 ];
 
 /// Words that tools put before or after an axis, as in `POINT_X`.

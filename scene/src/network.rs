@@ -1,19 +1,17 @@
-//! The networks that turn points into class scores.
+//! What a network takes and gives, whoever wrote it.
 
 use std::sync::Arc;
 
-use candle_core::Result;
-use candle_minkowski::nn::{
-    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, Sequential,
-    SparseModule,
-};
-use candle_minkowski::{Features, Precision, Reduction, TensorField};
+use candle_core::{DType, Tensor};
+use candle_minkowski::nn::{Sequential, SparseModule};
+use candle_minkowski::{Features, TensorField};
 use candle_nn::VarBuilder;
 
-use crate::Config;
-use crate::config::Block;
+use crate::config::Quantity;
+use crate::error::{bail, ensure};
+use crate::{Config, Result};
 
-/// A module from [`Config::input_channels`] values per point to a score per class, with positions in voxels.
+/// A module from [`Config::input_channels`] values per point to [`Config::output_channels`], with positions in voxels.
 ///
 /// Every such module has this trait. Pass a constructor to [`Trainer::network`](crate::Trainer::network) and to
 /// [`Segmenter::with_network`](crate::Segmenter::with_network) to use your own.
@@ -24,76 +22,50 @@ impl<N: SparseModule<TensorField> + Send + Sync + 'static> PointNetwork for N {}
 /// A network of any type. As a `Sequential`, it takes a precision whether or not it has a `set_precision` itself.
 pub(crate) type AnyNetwork = Sequential<TensorField>;
 
-pub(crate) type Constructor<'a> = Arc<dyn Fn(&Config, VarBuilder) -> Result<AnyNetwork> + 'a>;
+pub(crate) type Constructor<'a> = Arc<dyn Fn(&Config, VarBuilder) -> candle_core::Result<AnyNetwork> + 'a>;
 
-pub(crate) fn boxed<'a, N: PointNetwork>(new: impl Fn(&Config, VarBuilder) -> Result<N> + 'a) -> Constructor<'a> {
+pub(crate) fn boxed<'a, N: PointNetwork>(
+    new: impl Fn(&Config, VarBuilder) -> candle_core::Result<N> + 'a,
+) -> Constructor<'a> {
     Arc::new(move |config, vb| Ok(Sequential::new().then(new(config, vb)?)))
 }
 
-/// The class scores in a network's `output` for `input`, checked because the network may be the user's.
-pub(crate) fn scores(input: &TensorField, output: &TensorField, config: &Config) -> crate::Result<candle_core::Tensor> {
-    let scores = output.features().to_dtype(candle_core::DType::F32)?;
-    let (found, expected) = (scores.dims(), [input.rows(), config.classes.len()]);
-    crate::error::ensure!(found == expected, "the network gave scores of shape {found:?}, not {expected:?}");
-    Ok(scores)
+/// A network's output for each point, cut into the class scores and the [heads](Config::heads), in `f32`.
+#[derive(Clone, Debug)]
+pub struct Outputs {
+    logits: Tensor,
+    heads: Vec<(String, Tensor)>,
 }
 
-/// The network that [`Config::network`] describes.
-pub(crate) struct StockNetwork {
-    unet: MinkUNet,
-    points: Option<PointLayers>,
-}
+impl Outputs {
+    /// Cuts up what a network made of `input`. Fails unless it has the rows of that and the channels of the config.
+    pub fn new(input: &TensorField, output: &TensorField, config: &Config) -> Result<Self> {
+        let (all, classes) = (output.features().to_dtype(DType::F32)?, config.classes.len());
+        let (found, expected) = (all.dims(), [input.rows(), config.output_channels()]);
+        ensure!(found == expected, "the network gave scores of shape {found:?}, not {expected:?}");
+        Ok(Self { logits: all.narrow(1, 0, classes)?, heads: columns(&all, &config.heads, classes)? })
+    }
 
-/// The layers before and after the voxels. They are never int8: they tell centimetres apart, and cost little.
-struct PointLayers {
-    embed: LinearNorm,
-    head: LinearNorm,
-    classifier: Linear,
-}
+    /// `[points, classes]`.
+    pub fn logits(&self) -> &Tensor {
+        &self.logits
+    }
 
-impl StockNetwork {
-    pub fn new(config: &Config, vb: VarBuilder) -> Result<Self> {
-        let (inputs, classes, width) = (config.input_channels(), config.classes.len(), config.network.point_channels);
-        let shape = unet_config(config);
-        if width == 0 {
-            return Ok(Self { unet: MinkUNet::new(inputs, classes, &shape, vb)?, points: None });
-        }
-        let points = PointLayers {
-            embed: dense(inputs, width, vb.pp("embed"))?,
-            head: dense(3 * width, 2 * width, vb.pp("head"))?,
-            classifier: Linear::new(2 * width, classes, true, vb.pp("classifier"))?.never_int8(),
-        };
-        Ok(Self { unet: MinkUNet::new(width, 2 * width, &shape, vb)?, points: Some(points) })
+    /// `[points, channels]`.
+    pub fn head(&self, name: &str) -> Result<&Tensor> {
+        named(&self.heads, "head", name)
     }
 }
 
-impl SparseModule<TensorField> for StockNetwork {
-    fn forward_t(&self, input: &TensorField, train: bool) -> Result<TensorField> {
-        let through_voxels = |points: &TensorField| self.unet.forward_t(&points.voxelize(Reduction::Average)?, train);
-        let Some(PointLayers { embed, head, classifier }) = &self.points else {
-            return input.slice(&through_voxels(input)?);
-        };
-        let own = embed.forward_t(input, train)?;
-        classifier.forward_t(&head.forward_t(&own.cat_slice(&through_voxels(&own)?)?, train)?, train)
-    }
-
-    fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        self.unet.set_precision(precision)
-    }
+/// The part of each quantity in a matrix that holds them all from column `first` on.
+pub(crate) fn columns(all: &Tensor, quantities: &[Quantity], first: usize) -> Result<Vec<(String, Tensor)>> {
+    let part = |(first, own): (usize, &Quantity)| Ok((own.name().into(), all.narrow(1, first, own.channels())?));
+    Quantity::placed(quantities, first).map(part).collect()
 }
 
-fn dense(inputs: usize, outputs: usize, vb: VarBuilder) -> Result<LinearNorm> {
-    let linear = Linear::new(inputs, outputs, false, vb.clone())?.never_int8();
-    Ok(LinearNorm::new(linear, BatchNorm::new(outputs, BatchNormConfig::default(), vb)?))
-}
-
-fn unet_config(config: &Config) -> MinkUNetConfig {
-    let network = &config.network;
-    let kind = match network.block {
-        Block::Basic => BlockKind::Basic,
-        Block::Bottleneck => BlockKind::Bottleneck,
-    };
-    MinkUNetConfig::new(network.layers, network.planes)
-        .stem(network.stem_channels, network.stem_kernel)
-        .block(BlockConfig::new(3).kind(kind))
+pub(crate) fn named<'a>(tensors: &'a [(String, Tensor)], kind: &str, name: &str) -> Result<&'a Tensor> {
+    match tensors.iter().find(|(own, _)| own == name) {
+        Some((_, tensor)) => Ok(tensor),
+        None => bail!("there is no {kind} `{name}` among {:?}", Vec::from_iter(tensors.iter().map(|(own, _)| own))),
+    }
 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use candle_core::Tensor;
+
 use crate::labels::{NO_CLASS, written_codes};
-use crate::{Config, Field};
+use crate::{Config, Field, Result};
 
 /// What a [`Segmenter`](crate::Segmenter) made of a cloud, in the order of its points.
 #[derive(Clone, Debug)]
@@ -11,6 +13,7 @@ pub struct Prediction {
     pub(crate) config: Arc<Config>,
     pub(crate) classes: Vec<u8>,
     pub(crate) confidence: Vec<f32>,
+    pub(crate) outputs: Vec<(String, Tensor)>,
 }
 
 impl Prediction {
@@ -28,6 +31,12 @@ impl Prediction {
     /// The probability that the network gave each point's class, and 0 for a point without one.
     pub fn confidence(&self) -> &[f32] {
         &self.confidence
+    }
+
+    /// One of the outputs that the segmenter was asked to [keep](crate::Segmenter::keep_outputs): `f32 [points, channels]`
+    /// on the CPU, averaged over the views, and NaN for a point without a class.
+    pub fn output(&self, name: &str) -> Result<&Tensor> {
+        crate::network::named(&self.outputs, "kept output", name)
     }
 
     /// The codes as a field.

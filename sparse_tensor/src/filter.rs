@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{Result, Shape, Tensor, bail};
+use candle_core::{D, Result, Shape, Tensor, bail};
 use candle_minkowski_kernels::conv::{Constant, Kernel};
 use candle_minkowski_kernels::{check, rows};
 
@@ -24,6 +24,7 @@ use crate::{Mode, Precision};
 pub struct Filter {
     pub(crate) kernel: Stored,
     bias: Option<Tensor>,
+    pub(crate) groups: usize,
     precision: Precision,
     never_int8: bool,
     pub(crate) name: Option<Arc<str>>,
@@ -56,7 +57,14 @@ impl Filter {
             check::shape("conv", "the bias", bias, &[1, columns][2 - bias.rank().clamp(1, 2)..])?;
             check::device("conv", "the bias", bias, kernel.device())?;
         }
-        Ok(Self { kernel: Stored::Live(kernel), bias, precision: Precision::Native, never_int8: false, name: None })
+        Ok(Self {
+            kernel: Stored::Live(kernel),
+            bias,
+            groups: 1,
+            precision: Precision::Native,
+            never_int8: false,
+            name: None,
+        })
     }
 
     /// Like [`new`](Self::new), with the values as they are now. The kernel is then packed only once for each number
@@ -68,6 +76,18 @@ impl Filter {
         let filter = Self::new(kernel.clone(), bias.as_ref().map(rows::copy).transpose()?)?;
         let (packed, shape) = (Arc::new(Constant::new(&kernel)?), kernel.shape().clone());
         Ok(Self { kernel: Stored::Constant { packed, shape, unpacked: OnceLock::new() }, ..filter })
+    }
+
+    /// Cuts the channels into `groups` runs, each of which sees only its own. The kernel's inputs are those of one run.
+    pub fn grouped(self, groups: usize) -> Result<Self> {
+        if groups == 1 {
+            return Ok(Self { groups, ..self });
+        }
+        let (kernel, outputs) = (self.kernel().clone(), self.kernel().dim(D::Minus1)?);
+        if groups == 0 || outputs < groups || !outputs.is_multiple_of(groups) {
+            bail!("conv: {outputs} output channels cannot be cut into {groups} groups")
+        }
+        Ok(Self { kernel: Stored::Live(kernel), groups, ..self })
     }
 
     /// The name under which a profile and error messages show this filter.

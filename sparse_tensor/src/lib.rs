@@ -27,6 +27,7 @@ pub use mode::Mode;
 pub use ops::batch::{Sample, collate};
 pub use ops::broadcast::Broadcast;
 pub use ops::dense::{FromDenseConfig, ToDenseConfig};
+pub use ops::dense_conv::GridConvolution;
 pub use ops::interpolate::MissingCorners;
 pub use ops::pool::Pooling;
 pub use ops::quantize::{Quantized, sparse_quantize};

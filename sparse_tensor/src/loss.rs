@@ -16,12 +16,14 @@ use crate::{AllReduce, replicas};
 pub struct LossConfig {
     ignore_label: i64,
     class_weights: Option<Tensor>,
+    smoothing: f64,
+    sets: Vec<Vec<usize>>,
     replicas: Option<Arc<dyn AllReduce>>,
 }
 
 impl Default for LossConfig {
     fn default() -> Self {
-        Self { ignore_label: -100, class_weights: None, replicas: None }
+        Self { ignore_label: -100, class_weights: None, smoothing: 0.0, sets: Vec::new(), replicas: None }
     }
 }
 
@@ -36,6 +38,18 @@ impl LossConfig {
         Self { class_weights: Some(weights), ..self }
     }
 
+    /// The share of each target that [`cross_entropy`] and [`focal`] spread over all classes, as in PyTorch.
+    pub fn label_smoothing(self, smoothing: f64) -> Self {
+        Self { smoothing, ..self }
+    }
+
+    /// Partial labels: `classes + k` says that a row has one of the classes `sets[k]`.
+    ///
+    /// Its probability is their sum, and its weight their mean. To the IoU losses it says only which classes it has not.
+    pub fn label_sets(self, sets: Vec<Vec<usize>>) -> Self {
+        Self { sets, ..self }
+    }
+
     /// Makes the loss that of the rows of all processes. The sum of their gradients is then its gradient.
     pub fn replicas(self, replicas: Arc<dyn AllReduce>) -> Self {
         Self { replicas: Some(replicas), ..self }
@@ -47,6 +61,8 @@ impl std::fmt::Debug for LossConfig {
         f.debug_struct("LossConfig")
             .field("ignore_label", &self.ignore_label)
             .field("class_weights", &self.class_weights)
+            .field("smoothing", &self.smoothing)
+            .field("sets", &self.sets)
             .finish_non_exhaustive()
     }
 }
@@ -55,7 +71,27 @@ impl std::fmt::Debug for LossConfig {
 ///
 /// `logits` are `[rows, classes]` and `labels` integers. The result is an `f32` scalar, or `f64` for `f64` logits.
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result<Tensor> {
-    RowLoss::run(Loss::CrossEntropy, logits, labels, config)
+    focal(logits, labels, 0.0, config)
+}
+
+/// [`cross_entropy`] with each row scaled by `(1 - p)^gamma`, where `p` is the softmax of its label (Lin et al., 2017).
+pub fn focal(logits: &Tensor, labels: &Tensor, gamma: f64, config: &LossConfig) -> Result<Tensor> {
+    let loss = Loss::CrossEntropy { smoothing: config.smoothing, focus: gamma };
+    if !((0.0..=1.0).contains(&config.smoothing) && (0.0..f64::INFINITY).contains(&gamma)) {
+        bail!(
+            "{}: the label smoothing must be from 0 to 1, and gamma finite and not negative, not {} and {gamma}",
+            name(loss),
+            config.smoothing
+        )
+    }
+    RowLoss::run(loss, logits, labels, config)
+}
+
+/// The weighted mean, over the classes that are present, of a convex stand-in for one minus the IoU (Berman et al., 2018).
+///
+/// With replicas, each process ranks its own rows, and the mean is over the classes of all.
+pub fn lovasz_softmax(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result<Tensor> {
+    RowLoss::run(Loss::Lovasz, logits, labels, config)
 }
 
 /// One minus the weighted mean over the classes of a soft intersection over union, on the rows that count.
@@ -70,6 +106,7 @@ pub fn soft_iou(logits: &Tensor, labels: &Tensor, config: &LossConfig) -> Result
 struct RowLoss {
     loss: Loss,
     labels: Tensor,
+    sets: Option<Tensor>,
     config: LossConfig,
 }
 
@@ -84,21 +121,29 @@ impl RowLoss {
         };
         let config =
             LossConfig { class_weights: config.class_weights.as_ref().map(copy).transpose()?, ..config.clone() };
-        apply(Self { loss, labels: rows::copy(labels)?, config }, &[logits])
+        let sets = (!config.sets.is_empty()).then(|| set_table(name(loss), &config.sets, logits)).transpose()?;
+        apply(Self { loss, labels: rows::copy(labels)?, sets, config }, &[logits])
     }
 
     fn labelled<'a>(&self, logits: &View<'a>) -> Result<Labelled<'a>> {
         let LossConfig { ignore_label, class_weights, .. } = &self.config;
-        Labelled::new(name(self.loss), logits, &self.labels, *ignore_label, class_weights.as_ref())
+        let labelled = Labelled::new(name(self.loss), logits, &self.labels, *ignore_label, class_weights.as_ref())?;
+        self.sets.iter().try_fold(labelled, Labelled::with_sets)
     }
 
     /// The sums of the loss's terms over the rows of all processes.
-    fn sums(&self, logits: &View) -> Result<Tensor> {
-        let sums = replicas::sum(self.config.replicas.as_deref(), self.labelled(logits)?.sums(self.loss)?)?;
-        let (wrong, classes) = (sums.get(sums.elem_count() - 1)?.to_scalar::<f64>()?, logits.dim(1)?);
+    fn sums(&self, labelled: &Labelled, classes: usize) -> Result<Tensor> {
+        let mut sums = labelled.sums(self.loss)?;
+        if self.loss == Loss::Lovasz && classes > 0 {
+            let present = sums.narrow(0, classes, classes)?.minimum(1.0)?;
+            sums = Tensor::cat(&[sums.narrow(0, 0, classes)?, present, sums.narrow(0, 2 * classes, 1)?], 0)?;
+        }
+        let sums = replicas::sum(self.config.replicas.as_deref(), sums)?;
+        let wrong = sums.get(sums.elem_count() - 1)?.to_scalar::<f64>()?;
         if wrong > 0.0 {
             let (op, ignored) = (name(self.loss), self.config.ignore_label);
-            let is_wrong = |label: &i64| *label != ignored && !(0..classes as i64).contains(label);
+            let is_wrong =
+                |label: &i64| *label != ignored && !(0..(classes + self.config.sets.len()) as i64).contains(label);
             let example = rows::cast(&self.labels, DType::I64)?.to_vec1()?.into_iter().find(is_wrong);
             let example = example.map_or(String::new(), |label| format!(", such as {label},"));
             bail!(
@@ -112,29 +157,54 @@ impl RowLoss {
 impl Op for RowLoss {
     const NAME: &'static str = "loss";
 
-    /// The derivatives of the loss for the sums of its terms.
-    type Saved = Tensor;
+    /// The derivatives of the loss for the sums of its terms, and the slopes of ranked errors.
+    type Saved = (Tensor, Option<Tensor>);
 
-    fn forward(&self, inputs: Inputs) -> Result<(Tensor, Tensor)> {
-        let (logits, sums) = (&inputs[0], self.sums(&inputs[0])?);
+    fn forward(&self, inputs: Inputs) -> Result<(Tensor, Self::Saved)> {
+        let (logits, labelled) = (&inputs[0], self.labelled(&inputs[0])?);
+        let ranked = (self.loss == Loss::Lovasz).then(|| labelled.lovasz_slopes()).transpose()?;
+        let (classes, weights) = (logits.dim(1)?, self.config.class_weights.as_ref());
+        let sums = self.sums(&ranked.iter().try_fold(labelled, Labelled::with_slopes)?, classes)?;
         let (value, slopes) = match self.loss {
-            Loss::CrossEntropy => weighted_mean(&sums)?,
-            Loss::Overlap => mean_miss(&sums, logits.dim(1)?, self.config.class_weights.as_ref())?,
+            Loss::CrossEntropy { .. } => weighted_mean(&sums)?,
+            Loss::Overlap => mean_miss(&sums, classes, weights)?,
+            Loss::Lovasz => mean_of_present(&sums, classes, weights)?,
         };
-        Ok((rows::copy(&rows::cast(&value, check::wide(logits.dtype()))?)?, slopes))
+        Ok((rows::copy(&rows::cast(&value, check::wide(logits.dtype()))?)?, (slopes, ranked)))
     }
 
-    fn backward(&self, inputs: Inputs, slopes: &Tensor, output: Output) -> Result<Gradients> {
+    fn backward(&self, inputs: Inputs, (slopes, ranked): &Self::Saved, output: Output) -> Result<Gradients> {
         let coefficients = slopes.broadcast_mul(&output.gradient.cast(DType::F64)?.to_tensor()?)?;
-        Ok(vec![Some(self.labelled(&inputs[0])?.gradient(self.loss, &coefficients)?)])
+        let labelled = ranked.iter().try_fold(self.labelled(&inputs[0])?, Labelled::with_slopes)?;
+        Ok(vec![Some(labelled.gradient(self.loss, &coefficients)?)])
     }
 }
 
 fn name(loss: Loss) -> &'static str {
     match loss {
-        Loss::CrossEntropy => "cross_entropy",
+        Loss::CrossEntropy { focus: 0.0, .. } => "cross_entropy",
+        Loss::CrossEntropy { .. } => "focal",
+        Loss::Lovasz => "lovasz_softmax",
         Loss::Overlap => "soft_iou",
     }
+}
+
+/// A row for each set, which marks its classes.
+fn set_table(op: &str, sets: &[Vec<usize>], logits: &Tensor) -> Result<Tensor> {
+    let (_, classes) = check::matrix(op, "the logits", logits)?;
+    if let Some(wrong) = sets.iter().find(|set| set.is_empty() || set.iter().any(|&class| class >= classes)) {
+        bail!("{op}: the label set {wrong:?} must hold some of the {classes} classes")
+    }
+    let marks = sets.iter().flat_map(|set| (0..classes).map(|class| u8::from(set.contains(&class))));
+    Tensor::from_vec(marks.collect(), (sets.len(), classes), logits.device())
+}
+
+/// The mean of the present classes' losses, and its slopes.
+fn mean_of_present(sums: &Tensor, classes: usize, weights: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
+    let (losses, present) = (sums.narrow(0, 0, classes)?, sums.narrow(0, classes, classes)?);
+    let weights = weights.cloned().map_or_else(|| losses.ones_like(), Ok)?;
+    let shares = weights.broadcast_mul(&reciprocal_or_one(&(&weights * present)?.sum_keepdim(0)?)?)?;
+    Ok(((losses * &shares)?.sum_all()?, shares))
 }
 
 /// The cross-entropy and its slope.

@@ -9,6 +9,7 @@ mod hash_table;
 mod layers;
 mod lists;
 mod overwriting;
+mod sampling;
 mod search;
 mod voxels;
 

@@ -4,18 +4,24 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use candle_minkowski_scene::{Config, Confusion, Picture};
+use candle_minkowski_scene::{Config, Confusion, Picture, PointCloud};
 use serde_json::json;
 
-use crate::files::{create_parent, named_files, tell_apart};
-use crate::options::{Compute, Inference, Reading};
+use crate::files::{self, create_parent, named_files, tell_apart};
+use crate::options::{Compute, Inference, Reading, Split};
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Labelled files, or folders of them
-    #[arg(value_name = "PATH", required = true)]
+    #[arg(value_name = "PATH", required_unless_present = "data")]
     paths: Vec<PathBuf>,
+    /// The folder of the standard data set that the model's config names
+    #[arg(long, value_name = "DIR", conflicts_with = "paths")]
+    data: Option<PathBuf>,
+    /// The part of it to score on [default: val]
+    #[arg(long, value_enum, requires = "data")]
+    split: Option<Split>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -36,9 +42,8 @@ pub fn run(args: Args) -> Result<()> {
     let segmenter = args.inference.segmenter(&args.inference.model()?, &args.compute.device()?)?;
     let config = segmenter.config();
     let mut confusion = Confusion::new(config);
-    for (file, name) in &files {
+    let mut score = |file: &Path, name: &Path, cloud: PointCloud| {
         let in_file = || file.display().to_string();
-        let cloud = config.read_cloud(file, args.reading.options())?;
         config.check_labels(&cloud).with_context(in_file)?;
         let prediction =
             segmenter.segment_with_progress(&cloud, terminal::labelling(name.display())).with_context(in_file)?;
@@ -46,6 +51,15 @@ pub fn run(args: Args) -> Result<()> {
         confusion.add(&cloud, &prediction).with_context(in_file)?;
         if let Some(folder) = &args.pictures {
             draw(&Picture::of_errors(&cloud, &prediction)?, &folder.join(name).with_added_extension("png"))?;
+        }
+        anyhow::Ok(())
+    };
+    for (file, name) in &files {
+        score(file, name, config.read_cloud(file, args.reading.options())?)?;
+    }
+    if let Some(root) = &args.data {
+        for scan in files::scans(config, root, args.split.unwrap_or(Split::Val).into())? {
+            score(scan.path(), scan.name().as_ref(), scan.read()?)?;
         }
     }
     ensure!(confusion.points() > 0, "no point has a label that belongs to one of the model's classes");

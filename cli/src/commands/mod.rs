@@ -9,6 +9,7 @@ mod import;
 mod info;
 mod preset;
 mod segment;
+mod submit;
 mod train;
 
 use crate::options::Compute;
@@ -23,6 +24,8 @@ pub enum Command {
     Segment(segment::Args),
     /// Score a model on labelled point files
     Evaluate(evaluate::Args),
+    /// Label a standard data set for its benchmark
+    Submit(submit::Args),
     /// Describe a point file
     Info(info::Args),
     /// Print a preset as a config to edit
@@ -45,6 +48,7 @@ impl Command {
             Self::Train(args) => Some(&args.compute),
             Self::Segment(args) => Some(&args.compute),
             Self::Evaluate(args) => Some(&args.compute),
+            Self::Submit(args) => Some(&args.compute),
             Self::Info(args) => Some(&args.compute),
             Self::Import(args) => Some(&args.compute),
             Self::Bench(args) => Some(&args.compute),
@@ -60,6 +64,7 @@ impl Command {
             Self::Train(args) => train::run(args),
             Self::Segment(args) => segment::run(args),
             Self::Evaluate(args) => evaluate::run(args),
+            Self::Submit(args) => submit::run(args),
             Self::Info(args) => info::run(args),
             Self::Preset(args) => preset::run(args),
             Self::Import(args) => import::run(args),

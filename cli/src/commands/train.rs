@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use candle_core::DType;
-use candle_minkowski_scene::{Config, Error, Event, Model, Trainer};
+use candle_minkowski_scene::datasets::Split;
+use candle_minkowski_scene::{self as scene, Config, Error, Event, Model, Trainer};
 
 use crate::job::{self, Job};
 use crate::options::{Compute, Preset, Reading};
@@ -20,15 +21,18 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Labelled files, or folders of them, to learn from
-    #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
+    #[arg(long, value_name = "PATH", num_args = 1.., required_unless_present = "data")]
     train: Vec<PathBuf>,
+    /// The folder of the preset's standard data set, whose official splits are learnt from and scored on
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
     /// Labelled files, or folders of them, to score the model on
     #[arg(long, value_name = "PATH", num_args = 1..)]
     val: Vec<PathBuf>,
     /// The run's folder, for model.safetensors, the checkpoint, the log and the pictures
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Fine-tune this model file, or `built-in`. The classes may differ
+    /// Fine-tune this model file, or `built-in`. Classes are carried over by name
     #[arg(long, value_name = "MODEL")]
     from: Option<PathBuf>,
     /// Fixes the initial weights and the crops [default: the config's]
@@ -80,6 +84,13 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
         .columns(reading.columns)
         .folder(&args.out)
         .resume(args.resume);
+    if let Some(root) = &args.data {
+        trainer = trainer.train_on(files::scans(&config, root, Split::Train)?);
+        match args.val.is_empty().then(|| files::scans(&config, root, Split::Val)).transpose() {
+            Ok(scans) => trainer = trainer.validate_on(scans.unwrap_or_default()),
+            Err(error) => terminal::note(format_args!("note: training without validation: {error:#}")),
+        }
+    }
     if let Some(units) = reading.units {
         trainer = trainer.units(units);
     }
@@ -117,9 +128,24 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
     Ok(Outcome::Finished)
 }
 
-/// The preset or else the fine-tuned model's config, changed by the config file and then by the flags.
+/// The preset or else the fine-tuned model's config, with the changes. A run goes on with its preset as it was then.
 fn config(args: &Args, start: Option<&Model>) -> Result<Config> {
-    let base = args.preset.map(|preset| Config::preset(preset.into())).or(start.map(|model| model.config().clone()));
+    let preset = args.preset.map(scene::Preset::from);
+    if let Some(earlier) = preset.filter(|_| args.resume).and_then(scene::Preset::in_format_1)
+        && let (Ok(earlier), Ok(mut recorded)) =
+            (changed(Some(earlier), args), Config::read(args.out.join("config.toml")))
+    {
+        recorded.training.checkpoint_every = earlier.training.checkpoint_every;
+        recorded.training.validate_every = earlier.training.validate_every;
+        if recorded == earlier {
+            return Ok(earlier);
+        }
+    }
+    changed(preset.map(Config::preset).or(start.map(|model| model.config().clone())), args)
+}
+
+/// `base` after the config file, and then the flags.
+fn changed(base: Option<Config>, args: &Args) -> Result<Config> {
     let mut config = match (base, &args.config) {
         (Some(base), Some(file)) => base.merged_with_file(file)?,
         (Some(base), None) => base,

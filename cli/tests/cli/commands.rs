@@ -115,3 +115,21 @@ fn several_ranks_are_refused_under_any_launcher() {
         assert_eq!(Printed::expect(output.unwrap(), alone).stderr.contains("--features mpi"), !alone);
     }
 }
+
+#[test]
+fn a_run_resumes_with_its_preset_as_it_was_in_format_1() {
+    let workspace = Workspace::new();
+    let changes = "
+        classes = [{ name = 'ground', codes = [2] }, { name = 'tree', codes = [5] }]
+        features = [{ kind = 'constant' }]
+        network = { stem_channels = 2, stem_kernel = 3, planes = [2, 2, 2, 2, 2, 2, 2, 2], layers = [1, 1, 1, 1, 1, 1, 1, 1] }
+        training = { steps = 2, crop_points = 300 }";
+    workspace.write("changes.toml", changes);
+    for (name, preset) in [("driving", Preset::Driving), ("indoor", Preset::Indoor)] {
+        workspace.write("then.toml", preset.in_format_1().unwrap().merged_with(changes).unwrap().to_toml().unwrap());
+        workspace.succeeds(&format!("train --config then.toml --train towns --out {name}"));
+        let resume = format!("train --preset {name} --config changes.toml --train towns --out {name} --resume");
+        assert!(workspace.succeeds(&resume).stderr.contains("resuming from step 2"));
+        workspace.fails(&format!("{resume} --seed 5"), "was started with another");
+    }
+}

@@ -1,6 +1,7 @@
 //! The `minkowski` binary, run as a user runs it.
 
 mod commands;
+mod datasets;
 mod files;
 #[cfg(feature = "mpi")]
 mod mpi;

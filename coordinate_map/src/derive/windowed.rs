@@ -27,6 +27,9 @@ pub enum Target {
     /// spconv's rule: [`Expanded`](Self::Expanded), within the shape that a dense convolution of the input's spatial
     /// shape would have. A transposed op is the inverse of that, and goes back to the map that was expanded.
     Bounded,
+    /// spconv's `SparseConvTranspose`: for a transposed op, [`Expanded`](Self::Expanded) within the shape that a dense
+    /// one would have. Other ops take it as [`Bounded`](Self::Bounded).
+    ExpandedWithin,
     /// A map of the same manager.
     Map(CoordinateMapKey),
 }
@@ -62,12 +65,7 @@ fn output(
         Target::Natural | Target::Existing => return Ok(strided),
         Target::Map(key) => return given(manager, key),
         Target::Expanded => None,
-        Target::Bounded => match input.spatial_shape() {
-            Some(shape) => Some(window.output_shape(&shape)?),
-            None => {
-                bail!("a bounded output needs an input with a spatial shape, from `MapConfig` or `voxelize_within`")
-            }
-        },
+        Target::Bounded | Target::ExpandedWithin => Some(window.output_shape(&bounds(input)?)?),
     };
     let offsets = outputs_reached(window, input.tensor_stride())?;
     let how = Expansion { from: input.stride.clone(), to: strided.stride, offsets, shape };
@@ -77,6 +75,13 @@ fn output(
         lineage.ancestors.insert(0, input.family.clone());
     }
     expanded(manager, input, how, window.spans(input.tensor_stride())?, lineage, device)
+}
+
+fn bounds(input: &CoordinateMapKey) -> Result<Vec<usize>> {
+    match input.spatial_shape() {
+        Some(shape) => Ok(shape),
+        None => bail!("a bounded output needs an input with a spatial shape, from `MapConfig` or `voxelize_within`"),
+    }
 }
 
 /// Where the outputs that read an input lie from it, row-major.
@@ -110,7 +115,7 @@ fn transposed_output(
     };
     let found = match target {
         Target::Map(key) => return given(manager, key),
-        Target::Expanded => None,
+        Target::Expanded | Target::ExpandedWithin => None,
         Target::Natural if family.reaches(&finer) => Some(CoordinateMapKey::new(family, &finer)),
         Target::Natural => ancestor()?,
         Target::Bounded => {
@@ -129,7 +134,8 @@ fn transposed_output(
         return Ok(key);
     }
     let (offsets, lineage) = (window.flat_offsets(&finer)?, Lineage::below(family, &finer));
-    let how = Expansion { from: input.stride.clone(), to: finer, offsets, shape: None };
+    let shape = (*target == Target::ExpandedWithin).then(|| window.transposed_shape(&bounds(input)?)).transpose()?;
+    let how = Expansion { from: input.stride.clone(), to: finer, offsets, shape };
     expanded(manager, input, how, None, lineage, device)
 }
 

@@ -6,19 +6,27 @@ use super::memory::{fill_elements, fill_rows, read, tensor};
 use super::tasks;
 use crate::View;
 
+const TASK_CHANNELS: usize = 16;
+
 pub(crate) fn scatter(x: &View, cells: &Tensor, batch: usize, sites: usize) -> Result<Tensor> {
     let (channels, cells) = (x.dim(1)?, &*read::<u32>(cells)?);
     with_float!(x.dtype(), T => {
         let source = &*read::<T>(x)?;
         let mut grid = fill_elements::<T>((batch * sites).saturating_mul(channels), |_, _| ())?;
         if !grid.is_empty() {
-            // A task owns one channel of every batch item.
-            let mut planes: Vec<Vec<&mut [T]>> = (0..channels).map(|_| Vec::new()).collect();
-            grid.chunks_mut(sites).enumerate().for_each(|(at, plane)| planes[at % channels].push(plane));
-            tasks::for_each_item(planes.into_iter(), |channel, mut planes| {
+            // A task owns a few channels of every batch item, which share a cache line of each row.
+            let mut parts: Vec<Vec<&mut [T]>> = (0..channels.div_ceil(TASK_CHANNELS)).map(|_| Vec::new()).collect();
+            for item in grid.chunks_mut(channels * sites) {
+                parts.iter_mut().zip(item.chunks_mut(TASK_CHANNELS * sites)).for_each(|(part, own)| part.push(own));
+            }
+            tasks::for_each_item(parts.into_iter(), |part, mut items| {
+                let own = tasks::part(part, TASK_CHANNELS, channels);
                 for (&cell, values) in cells.iter().zip(source.chunks_exact(channels)) {
-                    if let Some(plane) = planes.get_mut(cell as usize / sites) {
-                        plane[cell as usize % sites] = values[channel];
+                    // Dividing in 32 bits is several times as fast on older CPUs.
+                    let item = u32::try_from(sites).map_or(0, |sites| cell / sites) as usize;
+                    let site = cell as usize - item * sites;
+                    if let Some(planes) = items.get_mut(item) {
+                        values[own.clone()].iter().enumerate().for_each(|(at, &value)| planes[at * sites + site] = value);
                     }
                 }
             });

@@ -3,6 +3,7 @@
 pub mod conv;
 pub mod hash_table;
 pub mod lists;
+pub mod sampling;
 pub mod search;
 pub mod values;
 pub mod voxels;

@@ -87,6 +87,7 @@ impl BatchNorm {
         let affine = affine.then(|| Result::Ok((vector("weight", ONE)?, vector("bias", ZERO)?))).transpose()?;
         let steps = vb.get_with_hints_dtype((), "num_batches_tracked", ZERO, DType::I64)?.detach();
         let statistics = match mean.is_variable() && variance.is_variable() && !Role::Twin.is_that_of(&vb) {
+            _ if Role::Frozen.is_that_of(&vb) => Statistics::Running,
             true => Statistics::Tracked(Update { momentum, steps }),
             false => Statistics::Batch,
         };

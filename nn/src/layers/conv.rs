@@ -1,6 +1,6 @@
 //! Convolution layers.
 
-use candle_core::{Result, Tensor};
+use candle_core::{Result, Tensor, bail};
 use candle_minkowski_coordinate_map::{CoordinateMapKey, Target, Window, derive};
 use candle_minkowski_sparse_tensor::fused::Stage;
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision, SparseTensor};
@@ -17,12 +17,13 @@ pub struct ConvConfig {
     pub(crate) bias: bool,
     pub(crate) target: Target,
     pub(crate) init: Option<Init>,
+    pub(crate) groups: usize,
 }
 
 impl ConvConfig {
     /// No bias, and the [natural](Target::Natural) output coordinates.
     pub fn new(window: Window) -> Self {
-        Self { window, bias: false, target: Target::Natural, init: None }
+        Self { window, bias: false, target: Target::Natural, init: None, groups: 1 }
     }
 
     /// Whether there is a bias.
@@ -40,6 +41,20 @@ impl ConvConfig {
     /// The fans of [`Init::Kaiming`] are the offsets times the input channels, and times the output channels.
     pub fn init(self, init: Init) -> Self {
         Self { init: Some(init), ..self }
+    }
+
+    /// Cuts the channels into runs that keep to themselves, so that the kernel has `in / groups` inputs.
+    ///
+    /// Each group is a product of its own. For one channel per group, [`ChannelwiseConv`] is much faster.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    pub(crate) fn inputs_per_group(&self, channels @ [inputs, _]: [usize; 2]) -> Result<usize> {
+        if self.groups == 0 || channels.iter().any(|count| !count.is_multiple_of(self.groups)) {
+            bail!("conv: the channels {channels:?} cannot be cut into {} groups", self.groups)
+        }
+        Ok(inputs / self.groups)
     }
 }
 
@@ -100,7 +115,8 @@ impl Conv {
         transposed: bool,
         vb: VarBuilder,
     ) -> Result<Self> {
-        let ConvConfig { window, bias, target, init } = config;
+        let in_channels = config.inputs_per_group([in_channels, out_channels])?;
+        let ConvConfig { window, bias, target, init, groups } = config;
         let volume = window.volume()?;
         let is_matrix = window.is_pointwise()?;
         let default = uniform_for(volume * if transposed { out_channels } else { in_channels });
@@ -108,7 +124,7 @@ impl Conv {
         let init = init.map_or(default, |init| with_fans(init, volume * in_channels, volume * out_channels));
         let kernel = vb.get_with_hints(shape, "kernel", init)?;
         let bias = bias.then(|| per_channel((1, out_channels), "bias", default, &vb)).transpose()?;
-        Ok(Self { filter: filter(kernel, bias, &vb)?, window, target, transposed })
+        Ok(Self { filter: filter(kernel, bias, &vb)?.grouped(groups)?, window, target, transposed })
     }
 
     /// See [`Filter::never_int8`].
@@ -167,7 +183,10 @@ pub struct ChannelwiseConv {
 impl ChannelwiseConv {
     /// `MinkowskiChannelwiseConvolution`.
     pub fn new(channels: usize, config: impl Into<ConvConfig>, vb: VarBuilder) -> Result<Self> {
-        let ConvConfig { window, bias, target, init } = config.into();
+        let ConvConfig { window, bias, target, init, groups } = config.into();
+        if groups != 1 && groups != channels {
+            bail!("a channelwise convolution of {channels} channels cannot have {groups} groups")
+        }
         let volume = window.volume()?;
         let default = uniform_for(volume * channels);
         let kernel = vb.get_with_hints(

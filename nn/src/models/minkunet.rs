@@ -135,23 +135,46 @@ impl MinkUNet {
         )?;
         Ok(Self { stem: stem.never_int8(), down, up, head: head.never_int8() })
     }
-}
 
-impl SparseModule for MinkUNet {
-    fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
-        let (mut x, mut skips) = (self.stem.forward_t(x, train)?, Vec::new());
-        for Level { resample, blocks } in &self.down {
-            let coarse = resample.forward_t(&x, train)?;
-            skips.push(x);
-            x = blocks.consume(coarse, train)?;
+    /// The output of the stem and of each stage down, at 1, 2, 4, 8 and 16 times the input's tensor stride.
+    pub fn encode(&self, x: &SparseTensor, train: bool) -> Result<Vec<SparseTensor>> {
+        let mut levels = vec![self.stem.forward_t(x, train)?];
+        for (finer, Level { resample, blocks }) in self.down.iter().enumerate() {
+            levels.push(blocks.consume(resample.forward_t(&levels[finer], train)?, train)?);
         }
-        for (Level { resample, blocks }, skip) in self.up.iter().zip(skips.into_iter().rev()) {
+        Ok(levels)
+    }
+
+    /// Goes up through what [`encode`](Self::encode) gave, shows `visit` the output of each stage, and returns the last.
+    pub fn decode(
+        &self,
+        mut levels: Vec<SparseTensor>,
+        train: bool,
+        mut visit: impl FnMut(&SparseTensor),
+    ) -> Result<SparseTensor> {
+        let count = levels.len();
+        let Some(mut x) = levels.pop().filter(|_| count == self.up.len() + 1) else {
+            bail!("MinkUNet: the decoder takes {} levels, not {count}", self.up.len() + 1)
+        };
+        for (Level { resample, blocks }, skip) in self.up.iter().zip(levels.into_iter().rev()) {
             x = resample.forward_t(&x, train)?;
             x = SparseTensor::cat(&[&x, &skip])?;
             drop(skip);
             x = blocks.consume(x, train)?;
+            visit(&x);
         }
-        self.head.forward(&x)
+        Ok(x)
+    }
+
+    /// The last layer, from what [`decode`](Self::decode) gave to the logits.
+    pub fn head(&self) -> &Conv {
+        &self.head
+    }
+}
+
+impl SparseModule for MinkUNet {
+    fn forward_t(&self, x: &SparseTensor, train: bool) -> Result<SparseTensor> {
+        self.head.forward(&self.decode(self.encode(x, train)?, train, |_| {})?)
     }
 
     fn set_precision(&mut self, precision: Precision) -> Result<()> {

@@ -6,7 +6,7 @@ use candle_minkowski_kernels::optim::{self, AdamStep};
 use candle_nn::Optimizer;
 
 use super::all_usable;
-use super::slots::{Slots, Update};
+use super::slots::{GroupConfig, Slots, Update};
 use crate::Weights;
 
 /// The settings of [`AdamW`]; the defaults are PyTorch's.
@@ -83,10 +83,11 @@ impl Optimizer for AdamW {
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let AdamWConfig { learning_rate, betas, eps, weight_decay, allow_unused } = self.config.checked()?;
-        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, step }| {
+        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, step, group }| {
+            let learning_rate = learning_rate * group.rate_factor;
             let [first, second] = betas.map(|beta| 1.0 - beta.powf(step as f64));
             let step = AdamStep {
-                keep: 1.0 - learning_rate * weight_decay,
+                keep: 1.0 - learning_rate * group.weight_decay.unwrap_or(weight_decay),
                 rate: learning_rate / first,
                 betas,
                 second_scale: 1.0 / second,
@@ -107,6 +108,16 @@ impl Optimizer for AdamW {
 }
 
 impl AdamW {
+    /// Gives some of its variables their own rate or weight decay. That is a setting, and no part of the state.
+    pub fn set_group(&mut self, variables: &[Var], group: GroupConfig) -> Result<()> {
+        self.slots.set_group(variables, group)
+    }
+
+    /// Sets the first beta, for a schedule that [cycles it](crate::Schedule::momentum).
+    pub fn set_momentum(&mut self, beta: f64) {
+        self.config.betas[0] = beta;
+    }
+
     /// A copy of the moments and step counts, named by each variable's position.
     pub fn state(&self) -> Result<Weights> {
         self.slots.state()

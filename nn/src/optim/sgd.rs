@@ -6,7 +6,7 @@ use candle_minkowski_kernels::optim::{self, SgdStep};
 use candle_nn::Optimizer;
 
 use super::all_usable;
-use super::slots::{Slots, Update};
+use super::slots::{GroupConfig, Slots, Update};
 use crate::Weights;
 
 /// The settings of [`Sgd`].
@@ -76,9 +76,9 @@ impl Optimizer for Sgd {
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let SgdConfig { learning_rate: rate, momentum, weight_decay, allow_unused } = self.config.checked()?;
-        let step = SgdStep { rate, momentum, weight_decay };
-        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, .. }| {
-            optim::sgd(value, gradient, state.first(), step)
+        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, group, .. }| {
+            let (rate, weight_decay) = (rate * group.rate_factor, group.weight_decay.unwrap_or(weight_decay));
+            optim::sgd(value, gradient, state.first(), SgdStep { rate, momentum, weight_decay })
         })
     }
 
@@ -93,6 +93,20 @@ impl Optimizer for Sgd {
 }
 
 impl Sgd {
+    /// Gives some of its variables their own rate or weight decay. That is a setting, and no part of the state.
+    pub fn set_group(&mut self, variables: &[Var], group: GroupConfig) -> Result<()> {
+        self.slots.set_group(variables, group)
+    }
+
+    /// Sets the momentum, for a schedule that [cycles it](crate::Schedule::momentum). It must have been made with one.
+    pub fn set_momentum(&mut self, momentum: f64) -> Result<()> {
+        if self.config.momentum == 0.0 || momentum <= 0.0 {
+            bail!("Sgd: a momentum cannot be turned on or off, but went from {} to {momentum}", self.config.momentum)
+        }
+        self.config.momentum = momentum;
+        Ok(())
+    }
+
     /// A copy of the velocities and step counts, named by each variable's position.
     pub fn state(&self) -> Result<Weights> {
         self.slots.state()

@@ -7,11 +7,37 @@ use candle_core::{DType, Device, Result, Tensor, Var, bail};
 use candle_minkowski_kernels::check::wide;
 use candle_minkowski_kernels::rows;
 
+use super::all_usable;
 use crate::Weights;
 use crate::names::{Name, is_statistic, some_of};
 
 /// The name of a half-precision variable's `f32` value in the state.
 const MASTER: &str = "master";
+
+/// What sets some of an optimizer's variables apart from the rest.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupConfig {
+    pub(super) rate_factor: f64,
+    pub(super) weight_decay: Option<f64>,
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self { rate_factor: 1.0, weight_decay: None }
+    }
+}
+
+impl GroupConfig {
+    /// Their learning rate over the optimizer's, so that it follows a schedule too.
+    pub fn rate_factor(self, rate_factor: f64) -> Self {
+        Self { rate_factor, ..self }
+    }
+
+    /// Their weight decay, instead of the optimizer's.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Slots {
@@ -24,6 +50,7 @@ pub(super) struct Slots {
 struct Slot {
     variable: Var,
     name: Option<Arc<Name>>,
+    group: GroupConfig,
     state: Vec<Tensor>,
     /// A half-precision variable's value in `f32`, in which steps add up that are each too small to move it.
     master: Option<Tensor>,
@@ -39,17 +66,20 @@ pub(super) struct Update<'a> {
     pub(super) state: &'a [Tensor],
     /// Counted from 1.
     pub(super) step: i64,
+    pub(super) group: GroupConfig,
 }
 
 impl Slot {
     fn update(&mut self, gradient: &Tensor, update: impl Fn(Update) -> Result<()>) -> Result<()> {
         self.steps += 1;
-        let (variable, state, step) = (&self.variable, &self.state[..], self.steps);
-        let Some(master) = &mut self.master else { return update(Update { value: variable, gradient, state, step }) };
+        let (variable, state, step, group) = (&self.variable, &self.state[..], self.steps, self.group);
+        let Some(master) = &mut self.master else {
+            return update(Update { value: variable, gradient, state, step, group });
+        };
         // Where the variable has been set since the last step, it no longer rounds from the master, and it counts.
         let unchanged = rows::cast(master, variable.dtype())?.eq(&variable.as_detached_tensor())?;
         *master = unchanged.where_cond(master, &rows::cast(variable, DType::F32)?)?;
-        update(Update { value: master, gradient: &rows::cast(gradient, DType::F32)?, state, step })?;
+        update(Update { value: master, gradient: &rows::cast(gradient, DType::F32)?, state, step, group })?;
         variable.set(&rows::cast(master, variable.dtype())?)
     }
 
@@ -65,10 +95,24 @@ impl Slots {
             let zeros = || Tensor::zeros(variable.shape(), wide(variable.dtype()), variable.device());
             let state = kinds.iter().map(|_| zeros()).collect::<Result<_>>()?;
             let is_half = wide(variable.dtype()) != variable.dtype() && variable.elem_count() > 0;
-            Ok(Slot { name: Name::of(&variable), state, master: is_half.then(zeros).transpose()?, variable, steps: 0 })
+            let (name, master) = (Name::of(&variable), is_half.then(zeros).transpose()?);
+            Ok(Slot { name, group: GroupConfig::default(), state, master, variable, steps: 0 })
         };
         let slots = variables.into_iter().filter(|variable| variable.dtype().is_float()).map(slot);
         Ok(Self { kinds, slots: slots.collect::<Result<_>>()? })
+    }
+
+    pub(super) fn set_group(&mut self, variables: &[Var], group: GroupConfig) -> Result<()> {
+        if !all_usable(&[group.rate_factor, group.weight_decay.unwrap_or(0.0)]) {
+            bail!("a group's rate factor and weight decay must be finite and not negative: {group:?}")
+        }
+        let place = |variable: &Var| match self.slots.iter().position(|slot| slot.variable.id() == variable.id()) {
+            Some(place) => Ok(place),
+            None => bail!("a group has a variable of shape {:?} that is not the optimizer's", variable.dims()),
+        };
+        let places = variables.iter().map(place).collect::<Result<Vec<_>>>()?;
+        places.into_iter().for_each(|place| self.slots[place].group = group);
+        Ok(())
     }
 
     /// Calls `update` for each variable that has a gradient, or fails before it calls it for any.

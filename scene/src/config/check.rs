@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
+use std::path::Path;
 
-use super::{Config, Feature};
+use super::{Config, Feature, Quantity};
 use crate::error::{bail, ensure};
+use crate::labels::label_sets;
 use crate::{Result, limits};
 
 /// From a tenth of a millimetre to ten kilometres.
@@ -19,6 +21,8 @@ impl Config {
     pub fn check(&self) -> Result<()> {
         within("voxel_size", self.voxel_size, LENGTHS)?;
         self.check_classes()?;
+        self.check_label_groups()?;
+        Quantity::check_all("head", &self.heads)?;
         within("the number of features", self.features.len(), 1..=limits::FEATURES)?;
         self.features.iter().try_for_each(|feature| self.check_feature(feature))?;
 
@@ -34,6 +38,14 @@ impl Config {
         within("augmentation.tilt", augmentation.tilt, 0.0..=1.0)?;
         within("augmentation.thinning", augmentation.thinning, 0.0..=0.99)?;
         within("augmentation.fading", augmentation.fading, 0.0..=1.0)?;
+        within("augmentation.colour_jitter", augmentation.colour_jitter, 0.0..=1.0)?;
+        within("augmentation.mix3d", augmentation.mix3d, 0.0..=1.0)?;
+        within("augmentation.laser_mix", augmentation.laser_mix, 0.0..=1.0)?;
+        within("the number of augmentation.elastic", augmentation.elastic.len(), 0..=limits::FEATURES)?;
+        for elastic in &augmentation.elastic {
+            within("an elastic spacing", elastic.spacing, LENGTHS)?;
+            within("an elastic shift", elastic.shift, 0.0..=elastic.spacing)?;
+        }
 
         let training = &self.training;
         within("training.steps", training.steps, 1..=1_000_000_000)?;
@@ -45,6 +57,17 @@ impl Config {
         within("training.weight_decay", training.weight_decay, 0.0..=100.0)?;
         within("training.warmup", training.warmup, 0.0..=1.0)?;
         within("training.iou_weight", training.iou_weight, 0.0..=1e6)?;
+        within("training.entropy_weight", training.entropy_weight, 0.0..=1e6)?;
+        within("training.lovasz_weight", training.lovasz_weight, 0.0..=1e6)?;
+        within("training.label_smoothing", training.label_smoothing, 0.0..=1.0)?;
+        within("training.focal_gamma", training.focal_gamma, 0.0..=100.0)?;
+        within("training.accumulate", training.accumulate, 1..=limits::BATCH)?;
+        within("training.clip", training.clip, 0.0..=1e12)?;
+        within("training.average", training.average, 0.0..=0.999_999)?;
+        for group in &training.groups {
+            within("a group's rate_factor", group.rate_factor.unwrap_or(1.0), 0.0..=1e6)?;
+            within("a group's weight_decay", group.weight_decay.unwrap_or(0.0), 0.0..=100.0)?;
+        }
         // TOML's integers are signed.
         within("training.seed", training.seed, 0..=i64::MAX as u64)?;
         within("training.checkpoint_every", training.checkpoint_every, 0..=1_000_000_000)?;
@@ -74,6 +97,15 @@ impl Config {
         Ok(())
     }
 
+    fn check_label_groups(&self) -> Result<()> {
+        let mut names = HashSet::new();
+        for group in &self.label_groups {
+            ensure!(names.insert(&group.name), "two label groups are named `{}`", group.name);
+            group.takes(Path::new("/"))?;
+        }
+        label_sets(self).map(drop)
+    }
+
     fn check_feature(&self, feature: &Feature) -> Result<()> {
         let is_label = |field: &&str| crate::names::find_name([*field].into_iter(), &self.label_field).is_some();
         if let Some(field) = feature.fields().into_iter().find(is_label) {
@@ -87,11 +119,31 @@ impl Config {
                 windows.iter().try_for_each(|&window| within("a feature's window", window, LENGTHS))
             }
             Feature::Shape { window } => within("a feature's window", *window, LENGTHS),
-            Feature::Field { scale, offset, .. } | Feature::Colour { scale, offset } => {
+            Feature::Normal { window } => within("a feature's window", window.unwrap_or(1.0), LENGTHS),
+            Feature::Field { scale, offset, .. }
+            | Feature::Array { scale, offset, .. }
+            | Feature::Intensity { scale, offset }
+            | Feature::Colour { scale, offset } => {
+                within("a feature's channels", feature.channels(), 1..=limits::CHANNELS)?;
                 within("a feature's scale", *scale, FACTORS).and(within("a feature's offset", *offset, FACTORS))
             }
             Feature::Constant {} | Feature::Rank { .. } | Feature::Returns {} => Ok(()),
         }
+    }
+}
+
+impl Quantity {
+    /// `kind` is what they are, for the message.
+    pub(crate) fn check_all(kind: &str, all: &[Self]) -> Result<()> {
+        within(&format!("the number of {kind}s"), all.len(), 0..=limits::FEATURES)?;
+        let mut names = HashSet::from([crate::segment::LOGITS, crate::segment::EMBEDDING]);
+        for (name, channels) in all.iter().map(|quantity| (quantity.name(), quantity.channels())) {
+            let is_word = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+            ensure!(is_word, "the name of a {kind} must be letters, digits and underscores, not {name:.200?}");
+            ensure!(names.insert(name), "the name `{name}` is taken, so a {kind} cannot have it");
+            within(&format!("the channels of the {kind} `{name}`"), channels, 1..=limits::CHANNELS)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,20 +1,25 @@
 //! What to learn and how: the contents of a config file.
 
 mod check;
+mod parts;
+mod presets;
 mod sections;
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Table, Value};
 
-pub use self::sections::{Augmentation, Block, Network, Optimizer, Segmenting, Training};
+pub use self::parts::{Elastic, LabelGroup, ParameterGroup, Quantity};
+pub use self::presets::Preset;
+pub use self::sections::{Augmentation, Block, Network, Optimizer, Schedule, Segmenting, Training};
+use crate::datasets::Dataset;
 use crate::error::{InFile, bail, ensure};
 pub use crate::features::Feature;
 use crate::{Error, Result};
 
 /// The newest layout of configs that this release reads, and the one that it writes.
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 
 /// Classes, features, network and schedule. Every length is in metres.
 ///
@@ -30,15 +35,23 @@ const FORMAT: i64 = 1;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    #[serde(default = "first_format")]
+    #[serde(default = "newest_format", deserialize_with = "migrated")]
     format: i64,
     /// The edge of a voxel.
     pub voxel_size: f64,
     /// The field that holds the labels. `classification` and `label` stand for each other.
     #[serde(default = "usual_label_field")]
     pub label_field: String,
+    /// The standard data set that the `minkowski` command expects under `--data`.
+    pub dataset: Option<Dataset>,
     /// What is told apart, in the order of the network's outputs.
     pub classes: Vec<Class>,
+    /// The files in which some codes mean another class, or one of several.
+    #[serde(default)]
+    pub label_groups: Vec<LabelGroup>,
+    /// What the network gives after the class scores. Training them takes a [loss](crate::Trainer::loss).
+    #[serde(default)]
+    pub heads: Vec<Quantity>,
     /// What the network sees of each point, in the order of its inputs.
     pub features: Vec<Feature>,
     /// The shape of the stock network.
@@ -55,9 +68,13 @@ pub struct Config {
     pub segmenting: Segmenting,
 }
 
-/// A file that does not state its format keeps its meaning when there are newer ones.
-fn first_format() -> i64 {
-    1
+/// Each format has only added keys, whose defaults change nothing. So a config that has been read is of the newest.
+fn newest_format() -> i64 {
+    FORMAT
+}
+
+fn migrated<'de, D: Deserializer<'de>>(format: D) -> Result<i64, D::Error> {
+    i64::deserialize(format).map(|_| FORMAT)
 }
 
 fn usual_label_field() -> String {
@@ -86,29 +103,6 @@ impl Class {
     }
 }
 
-/// The configs that come with the crate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Preset {
-    /// Airborne lidar: ground, low and high vegetation, building, other.
-    Aerial,
-    /// Lidar sweeps from a car, in eight of SemanticKITTI's classes.
-    Driving,
-    /// Coloured scans of rooms, in ScanNet's 20 classes. Untuned.
-    Indoor,
-}
-
-impl Preset {
-    /// The preset as a commented config file.
-    pub fn toml(self) -> &'static str {
-        match self {
-            Self::Aerial => include_str!("../../presets/aerial.toml"),
-            Self::Driving => include_str!("../../presets/driving.toml"),
-            Self::Indoor => include_str!("../../presets/indoor.toml"),
-        }
-    }
-}
-
 impl Config {
     /// A config whose other sections have their defaults, which suit airborne lidar.
     pub fn new(voxel_size: f64, classes: Vec<Class>, features: Vec<Feature>) -> Self {
@@ -116,7 +110,10 @@ impl Config {
             format: FORMAT,
             voxel_size,
             label_field: usual_label_field(),
+            dataset: None,
             classes,
+            label_groups: Vec::new(),
+            heads: Vec::new(),
             features,
             network: Network::default(),
             augmentation: Augmentation::default(),
@@ -169,6 +166,11 @@ impl Config {
     /// [`Network::point_channels`] is not 0, the height of the point within its voxel.
     pub fn input_channels(&self) -> usize {
         self.feature_channels() + usize::from(self.network.point_channels > 0)
+    }
+
+    /// The number of values per point that the network gives: a score per class, then the [`heads`](Self::heads).
+    pub fn output_channels(&self) -> usize {
+        self.classes.len() + self.heads.iter().map(Quantity::channels).sum::<usize>()
     }
 
     pub(crate) fn feature_channels(&self) -> usize {

@@ -1,14 +1,17 @@
-//! What the network sees of each point. Apart from raw coordinates, no feature changes when a cloud is turned.
+//! What the network sees of each point. Only raw coordinates and normals change when a cloud is turned.
 
 mod cells;
 mod height;
+mod normals;
 mod shape;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::normals::normal_channels;
+use crate::error::ensure;
 use crate::field::full_colour;
-use crate::names::plain_name;
+use crate::names::{find_name, plain_name};
 use crate::{Field, PointCloud, Result};
 
 /// One entry in a config's list of features. A window is the side of a square or cube around the point, in metres.
@@ -28,6 +31,33 @@ pub enum Feature {
         /// What is added afterwards.
         #[serde(default)]
         offset: f64,
+    },
+    /// `value * scale + offset` of each value of an array field, such as a descriptor.
+    Array {
+        /// The field's name.
+        field: String,
+        /// The number of values that it has per point.
+        channels: usize,
+        /// The factor.
+        #[serde(default = "one")]
+        scale: f64,
+        /// What is added afterwards.
+        #[serde(default)]
+        offset: f64,
+    },
+    /// The intensity, brought to between 0 and 1 from a range of 1, 255 or 65,535, then `* scale + offset`.
+    Intensity {
+        /// The factor.
+        #[serde(default = "one")]
+        scale: f64,
+        /// What is added afterwards.
+        #[serde(default)]
+        offset: f64,
+    },
+    /// Three values: the surface's normal, which turns with the points in augmentations and views.
+    Normal {
+        /// The side of a cube to estimate it in. Without one, it is read from `nx`, `ny` and `nz`, or from `normal`.
+        window: Option<f64>,
     },
     /// A field's rank among the values of its cloud, from -1 to 1, which makes sensors comparable.
     Rank {
@@ -75,8 +105,9 @@ impl Feature {
     /// The number of values that it gives the network.
     pub fn channels(&self) -> usize {
         match self {
-            Self::Constant {} | Self::Field { .. } | Self::Rank { .. } => 1,
-            Self::Colour { .. } | Self::Returns {} | Self::Shape { .. } => 3,
+            Self::Constant {} | Self::Field { .. } | Self::Intensity { .. } | Self::Rank { .. } => 1,
+            Self::Array { channels, .. } => *channels,
+            Self::Colour { .. } | Self::Returns {} | Self::Shape { .. } | Self::Normal { .. } => 3,
             Self::AboveLowest { windows } | Self::AboveTerrain { windows } | Self::BelowHighest { windows } => {
                 windows.len()
             }
@@ -86,7 +117,9 @@ impl Feature {
     /// The fields that it reads.
     pub(crate) fn fields(&self) -> Vec<&str> {
         match self {
-            Self::Field { field, .. } | Self::Rank { field } => vec![field],
+            Self::Field { field, .. } | Self::Array { field, .. } | Self::Rank { field } => vec![field],
+            Self::Intensity { .. } => vec!["intensity"],
+            Self::Normal { window: None } => [&normals::COMPONENTS[..], &[normals::ARRAY]].concat(),
             Self::Colour { .. } => vec!["red", "green", "blue"],
             Self::Returns {} => vec!["return_number", "number_of_returns"],
             _ => Vec::new(),
@@ -97,9 +130,14 @@ impl Feature {
     pub(crate) fn is_radiometric(&self) -> bool {
         match self {
             Self::Field { field, .. } => axis_named(field).is_none(),
-            other => matches!(other, Self::Rank { .. } | Self::Colour { .. }),
+            other => matches!(other, Self::Rank { .. } | Self::Intensity { .. } | Self::Colour { .. }),
         }
     }
+}
+
+/// Each feature with its first channel.
+pub(crate) fn placed(features: &[Feature]) -> impl Iterator<Item = (usize, &Feature)> {
+    features.iter().scan(0, |next, feature| Some((std::mem::replace(next, *next + feature.channels()), feature)))
 }
 
 fn axis_named(field: &str) -> Option<usize> {
@@ -117,6 +155,12 @@ pub(crate) struct Extractor<'a> {
 impl<'a> Extractor<'a> {
     /// Fails if the cloud lacks a field that a feature needs.
     pub fn new(features: &'a [Feature], cloud: &'a PointCloud) -> Result<Self> {
+        let is_read = |colour| features.iter().any(|feature| find_name(feature.fields().into_iter(), colour).is_some());
+        ensure!(
+            !(cloud.carried.is_painted && ["red", "green", "blue"].into_iter().any(is_read)),
+            "its colours show its labels, and would give the network the answers. Name the scan's _vh_clean_2.ply \
+             instead, which takes its labels from this file"
+        );
         Ok(Self { features: features.iter().map(|feature| bind(feature, cloud)).collect::<Result<_>>()? })
     }
 
@@ -146,6 +190,24 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
                 per_point(move |point| [field.at(point) * scale + offset])
             }
         },
+        Feature::Array { field: name, channels, scale, offset } => {
+            let field = cloud.require_any(name, "the feature `array`")?;
+            ensure!(field.width == *channels, "`{name}` has {} values per point, not {channels}", field.width);
+            let value = move |point: u32, column| (field.column_at(point as usize, column) * scale + offset) as f32;
+            Box::new(move |points, _| (0..*channels).map(|k| points.iter().map(|&p| value(p, k)).collect()).collect())
+        }
+        Feature::Intensity { scale, offset } => {
+            let field = cloud.require("intensity", "the feature `intensity`")?;
+            // The highest quantile rather than the maximum, which one stray value would set.
+            let factor = match Ranks::of(field).0.last() {
+                Some(..=2.0) if field.scalar.is_float() => *scale,
+                Some(..=255.0) => scale / 255.0,
+                _ => scale / 65535.0,
+            };
+            per_point(move |point| [field.at(point) * factor + offset])
+        }
+        Feature::Normal { window: None } => normals::given(cloud)?,
+        Feature::Normal { window: Some(window) } => Box::new(|_, positions| shape::normals(positions, *window)),
         Feature::Rank { field } => {
             let field = cloud.require(field, "the feature `rank`")?;
             let ranks = Ranks::of(field);
@@ -212,6 +274,33 @@ mod tests {
         for (values, expected) in [([10, 9000, 11, 12], [-0.75, 0.75, -0.25, 0.25]), ([7; 4], [0.0; 4])] {
             cloud.set_field(Field::new::<u16>("intensity", values))?;
             assert_eq!(rows(Feature::Rank { field: "intensity".into() }, &cloud)?, expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn intensity_is_the_same_on_any_scale() -> Result<()> {
+        let mut cloud = PointCloud::new(vec![[0.0; 3]; 2])?;
+        for full in [1f32, 255.0, 65535.0] {
+            cloud.set_field(Field::new("intensity", [0.25 * full, 0.75 * full]))?;
+            assert_eq!(rows(Feature::Intensity { scale: 4.0, offset: -1.0 }, &cloud)?, [0.0, 2.0]);
+        }
+        let mut cloud = PointCloud::new(vec![[0.0; 3]; 5000])?;
+        cloud.set_field(Field::new("intensity", (0..5000).map(|point| if point == 9 { 300f32 } else { 0.5 })))?;
+        assert_eq!(rows(Feature::Intensity { scale: 1.0, offset: 0.0 }, &cloud)?[0], 0.5);
+        Ok(())
+    }
+
+    #[test]
+    fn an_array_gives_all_its_values_or_none() -> Result<()> {
+        let (mut cloud, field) = (PointCloud::new(vec![[0.0; 3]; 2])?, || String::from("code"));
+        cloud.set_field(Field::array(field(), [[1u8, 2], [3, 4]]))?;
+        let array = |channels| Feature::Array { field: field(), channels, scale: 2.0, offset: 0.0 };
+        assert_eq!(rows(array(2), &cloud)?, [2.0, 4.0, 6.0, 8.0]);
+        for wrong in
+            [array(1), Feature::Field { field: field(), scale: 1.0, offset: 0.0 }, Feature::Rank { field: field() }]
+        {
+            assert!(rows(wrong, &cloud).unwrap_err().to_string().contains("has 2"));
         }
         Ok(())
     }

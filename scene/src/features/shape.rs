@@ -3,12 +3,26 @@
 use rayon::prelude::*;
 
 use super::cells::Cells;
+use crate::vector::{Vector, cross, dot};
 
-type Vector = [f64; 3];
 type Matrix = [Vector; 3];
 
-/// Roughness, levelness and the point's own distance above the plane, over the 3 x 3 x 3 cells around it.
+/// Roughness, levelness and the point's own distance above the plane.
 pub fn of_surroundings(positions: &[Vector], window: f64) -> Vec<Vec<f32>> {
+    of_planes(positions, window, |plane, point| {
+        // Scaled by the normal's z, which makes it independent of the way that an upright plane faces.
+        let (distance, up) = (dot(plane.normal, point) - dot(plane.normal, plane.centre), plane.normal[2]);
+        [(plane.thickness + 0.01).ln() + 2.0, 2.0 * up - 1.0, (10.0 * distance * up).asinh() / 2.0]
+    })
+}
+
+/// The plane's normal, which never points down.
+pub fn normals(positions: &[Vector], window: f64) -> Vec<Vec<f32>> {
+    of_planes(positions, window, |plane, _| plane.normal)
+}
+
+/// Three channels from each point and the plane through the 3 x 3 x 3 cells around it, or zeros if there is none.
+fn of_planes(positions: &[Vector], window: f64, values: fn(&Plane, Vector) -> Vector) -> Vec<Vec<f32>> {
     let size = window / 3.0;
     let cells = Cells::<3>::new(positions, size);
     // In cells, from the corner of the point's own, because squares of survey coordinates would lose the detail.
@@ -29,19 +43,11 @@ pub fn of_surroundings(positions: &[Vector], window: f64) -> Vec<Vec<f32>> {
     };
     let planes: Vec<Option<Plane>> = cells.keys.par_iter().map(fit).collect();
 
-    let channel = |value: &(dyn Fn(&Plane, usize) -> f64 + Sync)| {
-        let of_point = |(point, &cell): (usize, &u32)| planes[cell as usize].as_ref().map_or(0.0, |p| value(p, point));
-        cells.of_point.par_iter().enumerate().map(|entry| of_point(entry) as f32).collect()
+    let of_point = |(point, &cell): (usize, &u32)| {
+        planes[cell as usize].as_ref().map_or([0.0; 3], |plane| values(plane, local(point)).map(|value| value as f32))
     };
-    vec![
-        channel(&|plane, _| (plane.thickness + 0.01).ln() + 2.0),
-        channel(&|plane, _| 2.0 * plane.normal[2] - 1.0),
-        channel(&|plane, point| {
-            // Scaled by the normal's z, which makes it independent of the way that an upright plane faces.
-            let distance = dot(plane.normal, local(point)) - dot(plane.normal, plane.centre);
-            (10.0 * distance * plane.normal[2]).asinh() / 2.0
-        }),
-    ]
+    let rows: Vec<[f32; 3]> = cells.of_point.par_iter().enumerate().map(of_point).collect();
+    (0..3).map(|channel| rows.iter().map(|row| row[channel]).collect()).collect()
 }
 
 #[derive(Clone, Default)]
@@ -98,14 +104,6 @@ fn smallest_eigenvalue(matrix: &Matrix) -> f64 {
     }
     let half_determinant = dot(centred[0], cross(centred[1], centred[2])) / (2.0 * spread.powi(3));
     mean + 2.0 * spread * ((half_determinant.clamp(-1.0, 1.0).acos() + std::f64::consts::TAU) / 3.0).cos()
-}
-
-fn dot(a: Vector, b: Vector) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
-fn cross(a: Vector, b: Vector) -> Vector {
-    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::format::{Reader, has_extension};
-use super::{Input, text};
+use super::{Input, scannet, text};
 use crate::Result;
 use crate::error::{InFile, ensure};
 
@@ -17,7 +17,7 @@ pub fn find(paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
     find_with(paths, |_| {})
 }
 
-/// Like [`find`], and calls `passed_over` with each file that is neither taken, nor hidden, nor a sweep's labels.
+/// Like [`find`], and calls `passed_over` with each file that is neither taken, nor hidden, nor a sweep's or a ScanNet mesh's companion.
 pub fn find_with(paths: &[impl AsRef<Path>], mut passed_over: impl FnMut(&Path)) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
@@ -44,7 +44,7 @@ fn find_in_folder(folder: &Path, passed_over: &mut impl FnMut(&Path)) -> Result<
             Err(error) => error.path().unwrap_or(folder).to_owned(),
         };
         match path {
-            _ if is_hidden(&path) || has_extension(&path, "label") => {}
+            _ if is_hidden(&path) || has_extension(&path, "label") || scannet::is_companion(&path) => {}
             _ if path.is_dir() || Reader::of(&path).is_ok() => files.push(path),
             _ => passed_over(&path),
         }

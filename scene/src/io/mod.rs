@@ -16,6 +16,7 @@ mod numpy;
 mod pcd;
 mod ply;
 mod records;
+pub(crate) mod scannet;
 mod text;
 
 use std::fs::File;
@@ -27,6 +28,7 @@ pub use folders::{find, find_with};
 pub(crate) use format::{Reader, Writer};
 pub use format::{output_extensions, output_name};
 pub(crate) use lines::read_text;
+pub(crate) use numpy::read_arrays;
 
 use crate::carried::{Origin, Role};
 use crate::error::{InFile, bail, ensure};
@@ -64,7 +66,7 @@ pub(crate) fn read_fields(path: &Path, options: &ReadOptions, wanted: Option<&[&
         let (input, columns) = (Input::open(path)?, options.columns.as_slice());
         let mut cloud = match Reader::of(path)? {
             Reader::Las => las::read(input, wanted),
-            Reader::Ply => ply::read(input),
+            Reader::Ply => ply::read(input).and_then(|cloud| scannet::complete(cloud, path)),
             Reader::Pcd => pcd::read(input),
             Reader::E57 => e57::read(input),
             Reader::Sweep => kitti::read(input, path, columns),
@@ -73,6 +75,7 @@ pub(crate) fn read_fields(path: &Path, options: &ReadOptions, wanted: Option<&[&
             Reader::Text => text::read(input, false, columns),
             Reader::Pts => text::read(input, true, columns),
         }?;
+        cloud.carried.path = Some(std::path::absolute(path)?);
         match (options.units, cloud.carried.unit_doubt.take()) {
             (Some(units), _) => cloud.set_units(units),
             (None, Some(doubt)) => bail!("{doubt}: state the unit with --units"),
@@ -142,7 +145,7 @@ fn left_out(cloud: &PointCloud, writer: Writer) -> Vec<String> {
     parts
 }
 
-/// Whether writing `output` would destroy `input`, or destroy or hide the `.label` file that belongs to it.
+/// Whether writing `output` would destroy `input`, or destroy or hide the file of labels that belongs to it.
 #[doc(hidden)]
 pub fn would_overwrite(output: &Path, input: &Path) -> bool {
     let same = |a: &Path, b: &Path| a.exists() && same_file::is_same_file(a, b).unwrap_or(false);
@@ -152,7 +155,9 @@ pub fn would_overwrite(output: &Path, input: &Path) -> bool {
         output.file_name() == input.with_extension("label").file_name() && same(&ours, &theirs)
     };
     let is_output = |path: &Path| output.is_file() && same(output, path);
-    is_output(input) || labels.is_some_and(|labels| is_output(&labels) || beside())
+    is_output(input)
+        || scannet::label_file(input).is_some_and(|labels| is_output(&labels))
+        || labels.is_some_and(|labels| is_output(&labels) || beside())
 }
 
 /// An open file and its length, against which the claims of its header are checked.

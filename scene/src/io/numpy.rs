@@ -1,13 +1,14 @@
 //! NumPy's `.npy` (a table, or a structured array) and `.npz` (one array per field).
 
 use std::io::Read;
+use std::path::Path;
 
 use half::f16;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
 use super::{Input, columns, records};
 use crate::cloud::check_count;
-use crate::error::{bail, ensure};
+use crate::error::{InFile, bail, ensure};
 use crate::field::leading;
 use crate::names::plain_name;
 use crate::{Error, Field, PointCloud, Result, Scalar, limits};
@@ -103,6 +104,18 @@ pub fn read_npz(input: Input, stated: &[String]) -> Result<PointCloud> {
     };
     cloud.carried.unread = unread.iter().map(|name| format!("the array `{name}`")).collect();
     Ok(cloud)
+}
+
+/// One cloud out of those `.npy` files of these names that a folder has.
+pub fn read_arrays(folder: &Path, names: &[&str]) -> Result<PointCloud> {
+    let files = names.iter().map(|name| (name, folder.join(format!("{name}.npy")))).filter(|(_, path)| path.exists());
+    let read = |name, path: &Path| {
+        let mut reader = Input::open(path)?.reader;
+        read_array(&read_header(&mut reader)?, &mut reader, name)
+    };
+    let (arrays, mut unread) = (files.map(|(name, path)| read(name, &path).in_file(&path)), Vec::new());
+    let cloud = join(arrays.collect::<Result<_>>()?, &[], &mut unread)?;
+    unread.first().map_or(Ok(cloud), |name| bail!("{name}.npy does not have a row for each point"))
 }
 
 fn cloud_of(array: Array, stated: &[String]) -> Result<PointCloud> {

@@ -1,25 +1,33 @@
 //! Labelling clouds of any size with a model.
 
 mod file;
+mod outputs;
+mod view;
 
-use std::f64::consts::TAU;
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use candle_core::{DType, Device};
-use candle_minkowski::Precision;
+use candle_core::{DType, Device, Tensor};
 use candle_minkowski::nn::SparseModule;
+use candle_minkowski::{Features, Mode, Precision, TensorField};
 use candle_nn::VarBuilder;
 use rayon::prelude::*;
 
 pub use self::file::{FileOptions, Replace};
+use self::outputs::Kept;
+use self::view::View;
 use crate::blocks::{Block, Blocks};
-use crate::config::Segmenting;
-use crate::error::ensure;
+use crate::config::{Quantity, Segmenting};
+use crate::error::{bail, ensure};
+use crate::features::normal_channels;
 use crate::input::Input;
 use crate::labels::NO_CLASS;
-use crate::network::{self, AnyNetwork, PointNetwork, StockNetwork};
-use crate::{Config, Error, Model, PointCloud, Prediction, Result};
+use crate::network::{self, AnyNetwork, PointNetwork};
+use crate::{Config, Error, Model, Outputs, PointCloud, Prediction, Result, StockNetwork};
+
+pub(crate) const LOGITS: &str = "logits";
+pub(crate) const EMBEDDING: &str = "embedding";
 
 /// A model that is ready to run. One segmenter can serve many threads at once.
 ///
@@ -39,15 +47,27 @@ use crate::{Config, Error, Model, PointCloud, Prediction, Result};
 /// ```
 pub struct Segmenter {
     config: Arc<Config>,
-    network: AnyNetwork,
+    network: Network,
     dtype: DType,
     device: Device,
+    kept: Vec<Quantity>,
+}
+
+enum Network {
+    Stock(Box<StockNetwork>),
+    Own(AnyNetwork),
 }
 
 impl Segmenter {
     /// Runs a model of the stock network, with features and weights of type `dtype`.
     pub fn new(model: &Model, dtype: DType, device: &Device) -> Result<Self> {
-        Self::with_network(model, dtype, device, StockNetwork::new)
+        model.check_stock()?;
+        match model.weights().build(dtype, device, |vb| StockNetwork::new(model.config(), vb)) {
+            Err(error) if model.network().is_none() && device.is_cpu() => {
+                bail!("this model's tensors are not the stock network's, so it may hold another: {error}")
+            }
+            network => Ok(Self::running(Network::Stock(Box::new(network?)), model, dtype, device)),
+        }
     }
 
     /// Runs a model that was trained with [`Trainer::network`](crate::Trainer::network) and the same constructor.
@@ -62,7 +82,26 @@ impl Segmenter {
 
     pub(crate) fn build(model: &Model, dtype: DType, device: &Device, new: &network::Constructor) -> Result<Self> {
         let network = model.weights().build(dtype, device, |vb| new(model.config(), vb))?;
-        Ok(Self { config: Arc::new(model.config().clone()), network, dtype, device: device.clone() })
+        Ok(Self::running(Network::Own(network), model, dtype, device))
+    }
+
+    fn running(network: Network, model: &Model, dtype: DType, device: &Device) -> Self {
+        Self { config: Arc::new(model.config().clone()), network, dtype, device: device.clone(), kept: Vec::new() }
+    }
+
+    /// Chooses what each [`Prediction::output`] can give: `logits`, the name of a [head](Config::heads), or the stock
+    /// network's `embedding`. Each takes 4 bytes per point and channel.
+    pub fn keep_outputs(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+        let mut known = [&[Quantity::values(LOGITS, self.config.classes.len())], &self.config.heads[..]].concat();
+        if let Network::Stock(_) = self.network {
+            known.push(Quantity::values(EMBEDDING, StockNetwork::embedding_channels(&self.config)));
+        }
+        let find = |name: &str| match known.iter().find(|quantity| quantity.name() == name) {
+            Some(quantity) => Ok(quantity.clone()),
+            None => bail!("there is no output `{name}` among {:?}", Vec::from_iter(known.iter().map(Quantity::name))),
+        };
+        self.kept = names.into_iter().map(|name| find(name.as_ref())).collect::<Result<_>>()?;
+        Ok(())
     }
 
     /// The model's config, with any change from [`Self::set_segmenting`].
@@ -72,7 +111,10 @@ impl Segmenter {
 
     /// Trades accuracy for speed in the network's products.
     pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        Ok(self.network.set_precision(precision)?)
+        match &mut self.network {
+            Network::Stock(network) => Ok(network.set_precision(precision)?),
+            Network::Own(network) => Ok(network.set_precision(precision)?),
+        }
     }
 
     /// Changes the size of blocks, their margin or the number of views.
@@ -98,10 +140,11 @@ impl Segmenter {
     ) -> Result<Prediction> {
         let blocks = Blocks::new(cloud, &self.config)?;
         let (mut classes, mut confidence) = (vec![NO_CLASS; cloud.len()], vec![0.0; cloud.len()]);
+        let mut kept = self.kept.iter().map(|quantity| Kept::new(quantity, cloud.len())).collect::<Result<Vec<_>>>()?;
         let (mut done, total) = (0, cloud.finite_points());
         progress(done, total).continue_value().ok_or(Error::Interrupted)?;
         for block in blocks {
-            let probabilities = self.probabilities(&block)?;
+            let probabilities = self.probabilities(&block, &mut kept)?;
             for (&point, row) in block.own.iter().zip(probabilities.chunks_exact(self.config.classes.len())) {
                 let best = (0..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best });
                 ensure!(row[best].is_finite(), "the network's scores overflowed in {:?}", self.dtype);
@@ -110,19 +153,26 @@ impl Segmenter {
             done += block.own.len();
             progress(done, total).continue_value().ok_or(Error::Interrupted)?;
         }
-        Ok(Prediction { config: self.config.clone(), classes, confidence })
+        let outputs = kept.into_iter().map(Kept::finish).collect::<Result<_>>()?;
+        Ok(Prediction { config: self.config.clone(), classes, confidence, outputs })
     }
 
-    /// A row for each of the block's own points, averaged over the views.
-    fn probabilities(&self, block: &Block) -> Result<Vec<f32>> {
+    /// A row for each of the block's own points, averaged over the views, as is what goes into `kept`.
+    fn probabilities(&self, block: &Block, kept: &mut [Kept]) -> Result<Vec<f32>> {
         let (views, classes) = (self.config.segmenting.views, self.config.classes.len());
         let mut mean = vec![0.0; block.own.len() * classes];
-        for view in 0..views {
-            let mut input = Input::new(&self.config);
-            input.push_sample(&self.seen_from(view, &block.positions), &block.features);
-            let input = input.into_field(self.dtype, &self.device)?;
-            let scores =
-                network::scores(&input, &self.network.infer(&input)?, &self.config)?.flatten_all()?.to_vec1::<f32>()?;
+        for number in 0..views {
+            let view = View::new(number, self.config.voxel_size);
+            let (outputs, embedding) = self.infer(&self.seen_from(&view, block)?)?;
+            for kept in &mut *kept {
+                let values = match (kept.quantity.name(), &embedding) {
+                    (LOGITS, _) => outputs.logits(),
+                    (EMBEDDING, Some(embedding)) => embedding,
+                    (head, _) => outputs.head(head)?,
+                };
+                kept.add(&block.own, values, &view, number)?;
+            }
+            let scores = outputs.logits().flatten_all()?.to_vec1::<f32>()?;
             mean.par_chunks_mut(classes).zip(scores.par_chunks(classes)).with_min_len(4096).for_each(
                 |(mean, scores)| {
                     let highest = scores.iter().copied().fold(f32::MIN, f32::max);
@@ -135,11 +185,25 @@ impl Segmenter {
         Ok(mean)
     }
 
-    /// View 0 is the cloud as it is. The others are turned about the origin, which all blocks share, and lifted by
-    /// part of a voxel. Golden-ratio steps keep any two from meeting the grid in the same way.
-    fn seen_from(&self, view: usize, positions: &[[f64; 3]]) -> Vec<[f64; 3]> {
-        let share = (view as f64 * std::f64::consts::GOLDEN_RATIO).fract();
-        let ((sin, cos), lift) = ((share * TAU).sin_cos(), share * self.config.voxel_size);
-        positions.iter().map(|&[x, y, z]| [x * cos - y * sin, x * sin + y * cos, z + lift]).collect()
+    /// The outputs, and the stock network's embedding.
+    fn infer(&self, input: &TensorField) -> Result<(Outputs, Option<Tensor>)> {
+        let (output, embedding) = match &self.network {
+            Network::Own(network) => (network.infer(input)?, None),
+            Network::Stock(network) => {
+                let encoded = network.encode(&input.with_mode(Mode::default().record(false)), false)?;
+                let embedding = network.decode(encoded, false, |_| {})?;
+                (network.classify(&embedding)?, Some(embedding.features().clone()))
+            }
+        };
+        Ok((Outputs::new(input, &output, &self.config)?, embedding))
+    }
+
+    fn seen_from(&self, view: &View, block: &Block) -> Result<TensorField> {
+        let (mut input, mut features) = (Input::new(&self.config), Cow::from(&block.features));
+        for [x, y, _] in normal_channels(&self.config.features) {
+            features.to_mut().chunks_exact_mut(self.config.feature_channels()).for_each(|row| view.turn(row, [x, y]));
+        }
+        input.push_sample(&Vec::from_iter(block.positions.iter().map(|&position| view.place(position))), &features);
+        input.into_field(self.dtype, &self.device)
     }
 }

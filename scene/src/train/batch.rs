@@ -1,138 +1,153 @@
-//! Random crops of the training data, augmented and joined into a batch.
+//! Batches of crops, as tensors.
 
-use std::f64::consts::TAU;
+use std::ops::Range;
+use std::sync::Arc;
 
-use rand::prelude::*;
-use rand::rngs::ChaCha8Rng;
-use rand_distr::StandardNormal;
+use candle_core::{DType, Device, Tensor};
+use candle_minkowski::nn::loss::{LossConfig, focal, lovasz_softmax, soft_iou};
+use candle_minkowski::{AllReduce, Features, Mode, TensorField};
 
-use super::dataset::{Dataset, Window};
+use super::Trainer;
+use super::crop::Crop;
+use super::sampler::Sampler;
+use crate::Result;
+use crate::config::{Quantity, Training};
 use crate::input::Input;
-use crate::{Config, Result};
+use crate::labels::{NO_CLASS, label_sets};
+use crate::network::{columns, named};
 
+/// Augmented crops, ready for a network.
+#[derive(Clone, Debug)]
 pub struct Batch {
-    pub input: Input,
-    pub classes: Vec<u32>,
+    input: TensorField,
+    labels: Tensor,
+    targets: Vec<(String, Tensor)>,
+    objective: Arc<Objective>,
+    /// Whether its losses are over the rows of all processes.
+    is_shared: bool,
 }
 
-/// A crop that is chosen but not yet read.
-struct Crop {
-    window: Window,
-    /// The share of the window's points that is kept.
-    kept: f64,
-    /// Guesses at what it holds.
-    points: f64,
-    voxels: f64,
-    rng: ChaCha8Rng,
-}
-
-impl Crop {
-    /// A crop depends only on the seed and on its number in the run, so a count of crops is all the random state that
-    /// a checkpoint needs, and processes share no generator.
-    fn choose(dataset: &Dataset, config: &Config, number: u64) -> Self {
-        let mut rng = ChaCha8Rng::seed_from_u64(config.training.seed);
-        rng.set_stream(number);
-        let window = dataset.draw_window(&mut rng);
-        let (available, voxels) = dataset.estimate(window);
-        let wanted = available * (1.0 - config.augmentation.thinning * rng.random::<f64>());
-        // Thinning a handful of points could leave none.
-        let points = wanted.max(100.0).min(config.training.crop_points as f64);
-        let kept = points / available;
-        // Voxels take most of the time. Thinning removes one only when it removes all of its points.
-        let voxels_left = voxels * (1.0 - (1.0 - kept.min(1.0)).powf(available / voxels));
-        Self { window, kept, points, voxels: voxels_left, rng }
-    }
-
-    /// A guess at the work that it takes.
-    fn cost(&self) -> f64 {
-        self.voxels + 0.1 * self.points
-    }
+#[derive(Debug)]
+struct Objective {
+    training: Training,
+    own: LossConfig,
+    shared: LossConfig,
 }
 
 impl Batch {
-    /// About how many points and voxels a batch has, without reading one.
-    pub fn estimate(dataset: &Dataset, config: &Config) -> (f64, f64) {
-        let crops = (0..config.training.batch as u64).map(|number| Crop::choose(dataset, config, number));
-        crops.fold((0.0, 0.0), |(points, voxels), crop| (points + crop.points, voxels + crop.voxels))
+    /// The same batch, for a loss over this process's rows alone.
+    pub(super) fn unshared(&self) -> Self {
+        Self { is_shared: false, ..self.clone() }
     }
 
-    /// One member's share of the crops of a step, which are numbered from `first`.
-    ///
-    /// Members wait for each other at every norm, so in each round the costliest crop goes to the least loaded.
-    pub fn draw(dataset: &Dataset, config: &Config, first: u64, rank: usize, members: usize) -> Result<Self> {
-        let numbers = first..first + (config.training.batch * members) as u64;
-        let mut crops: Vec<Crop> = numbers.map(|number| Crop::choose(dataset, config, number)).collect();
-        crops.sort_by(|a, b| b.cost().total_cmp(&a.cost()));
-        let mut batch = Self { input: Input::new(config), classes: Vec::new() };
-        let mut loads: Vec<(usize, f64)> = (0..members).map(|member| (member, 0.0)).collect();
-        for round in crops.chunks_mut(members) {
-            loads.sort_by(|a, b| a.1.total_cmp(&b.1));
-            for ((member, load), crop) in loads.iter_mut().zip(round) {
-                *load += crop.cost();
-                if *member == rank {
-                    batch.add(dataset, config, crop)?;
-                }
-            }
-        }
-        Ok(batch)
+    /// The points, with their positions in voxels. Their mode has the batch's number as its step, and any replicas.
+    pub fn input(&self) -> &TensorField {
+        &self.input
     }
 
-    fn add(&mut self, dataset: &Dataset, config: &Config, crop: &mut Crop) -> Result<()> {
-        let (window, kept, rng) = (crop.window, crop.kept, &mut crop.rng);
-        let (warp, fade) = (Warp::draw(config, rng), draw_fading(config, rng));
+    /// The index of each point's class, as `u32`. Values beyond the classes mark a partial label or none.
+    pub fn labels(&self) -> &Tensor {
+        &self.labels
+    }
 
-        let (mut positions, mut features) = (Vec::new(), Vec::new());
-        dataset.read(window, |point| {
-            if rng.random::<f64>() < kept {
-                let [x, y, z] = point.position;
-                positions.push(warp.apply([x - window.centre[0], y - window.centre[1], z]));
-                features.extend(point.features().zip(&fade).map(|(value, (gain, shift))| value * gain + shift));
-                self.classes.push(point.class.into());
-            }
-        })?;
-        self.input.push_sample(&positions, &features);
-        Ok(())
+    /// The `[points, channels]` values of a [target](Trainer::target).
+    pub fn target(&self, name: &str) -> Result<&Tensor> {
+        named(&self.targets, "target", name)
+    }
+
+    /// What the library's losses need in order to read the labels: weights, sets and the mark for none. In a loop of
+    /// your own it also has the group's replicas, so the processes' gradients are to be summed.
+    pub fn loss_config(&self) -> &LossConfig {
+        if self.is_shared { &self.objective.shared } else { &self.objective.own }
+    }
+
+    /// The loss that the config asks of `[points, classes]` logits, under [`loss_config`](Self::loss_config).
+    pub fn class_loss(&self, logits: &Tensor) -> Result<Tensor> {
+        let (training, config, labels) = (&self.objective.training, self.loss_config(), &self.labels);
+        let terms: [(f64, &dyn Fn() -> candle_core::Result<Tensor>); 3] = [
+            (training.entropy_weight, &|| focal(logits, labels, training.focal_gamma, config)),
+            (training.iou_weight, &|| soft_iou(logits, labels, config)),
+            (training.lovasz_weight, &|| lovasz_softmax(logits, labels, config)),
+        ];
+        let mut wanted = terms.into_iter().filter(|&(weight, _)| weight > 0.0);
+        let zero = Tensor::zeros((), DType::F32, logits.device())?;
+        Ok(wanted.try_fold(zero, |sum, (weight, term)| sum + term()?.to_dtype(DType::F32)? * weight)?)
     }
 }
 
-/// An affine map that keeps vertical lines vertical and lengths along them, so that height features stay true.
-struct Warp {
-    /// How x and y contribute to each axis.
-    weights: [[f64; 2]; 3],
-    shift: [f64; 3],
+/// The batches of a run, in order, from [`Trainer::batches`]. Skipping some, as a resumed loop does, costs nothing.
+pub struct Batches<'a> {
+    pub(super) sampler: Sampler<'a>,
+    targets: Vec<Quantity>,
+    objective: Arc<Objective>,
+    replicas: Option<Arc<dyn AllReduce>>,
+    dtype: DType,
+    device: Device,
+    left: Range<usize>,
 }
 
-impl Warp {
-    fn draw(config: &Config, rng: &mut impl Rng) -> Self {
-        let settings = &config.augmentation;
-        let mut within = |reach: f64| reach * rng.random_range(-1.0..1.0);
-        let (sin, cos) = within(if settings.turn { TAU / 2.0 } else { 0.0 }).sin_cos();
-        let along = 1.0 + within(settings.stretch);
-        let across = if settings.mirror && within(1.0) < 0.0 { -along } else { along };
-        Self {
-            weights: [
-                [across * cos, -along * sin],
-                [across * sin, along * cos],
-                [(); 2].map(|()| within(settings.tilt)),
-            ],
-            // Any position within the coarsest voxels of the network.
-            shift: [(); 3].map(|()| within(8.0 * config.voxel_size)),
-        }
+impl<'a> Batches<'a> {
+    pub(super) fn new(trainer: &Trainer<'a>, sampler: Sampler<'a>) -> Result<Self> {
+        let Trainer { config, device, dtype, .. } = trainer;
+        let (training, replicas) = (&config.training, trainer.replicas());
+        let class_weights = Tensor::from_iter(config.classes.iter().map(|class| class.weight.unwrap_or(1.0)), device)?;
+        let loss = LossConfig::default().ignore_label(NO_CLASS.into()).class_weights(class_weights);
+        let loss = loss.label_smoothing(training.label_smoothing).label_sets(label_sets(config)?);
+        Ok(Self {
+            sampler,
+            targets: trainer.target_quantities(),
+            objective: Arc::new(Objective {
+                training: training.clone(),
+                shared: replicas.iter().cloned().fold(loss.clone(), LossConfig::replicas),
+                own: loss,
+            }),
+            replicas,
+            dtype: *dtype,
+            device: device.clone(),
+            left: 0..training.steps.saturating_mul(training.accumulate),
+        })
     }
 
-    fn apply(&self, [x, y, z]: [f64; 3]) -> [f64; 3] {
-        let moved = |axis: usize| self.weights[axis][0] * x + self.weights[axis][1] * y + self.shift[axis];
-        [moved(0), moved(1), moved(2) + z]
+    /// The batch with this number in the run, out of its crops.
+    pub(super) fn assemble(&self, crops: &[Crop], number: usize) -> Result<Batch> {
+        let (config, device, layout) = (&self.sampler.config, &self.device, &*self.sampler.columns);
+        let mut input = Input::new(config);
+        crops.iter().for_each(|crop| input.push_sample(&crop.positions, &crop.values));
+        let rows = crops.iter().flat_map(|crop| crop.values.chunks_exact(layout.all));
+        let targets = rows.flat_map(|row| &row[layout.features..]).copied().collect();
+        let targets = Tensor::from_vec(targets, (input.points(), layout.all - layout.features), &Device::Cpu)?;
+        let on_device = |(name, target): (String, Tensor)| Ok((name, target.force_contiguous()?.to_device(device)?));
+        let mode = self.replicas.iter().cloned().fold(Mode::default().step(number as u64), Mode::replicas);
+        Ok(Batch {
+            labels: Tensor::from_iter(
+                crops.iter().flat_map(|crop| &crop.labels).map(|&label| u32::from(label)),
+                device,
+            )?,
+            input: input.into_field(self.dtype, device)?.with_mode(mode),
+            targets: columns(&targets, &self.targets, 0)?.into_iter().map(on_device).collect::<Result<_>>()?,
+            objective: self.objective.clone(),
+            is_shared: true,
+        })
     }
 }
 
-/// A gain and a shift for each feature channel.
-fn draw_fading(config: &Config, rng: &mut impl Rng) -> Vec<(f32, f32)> {
-    let mut channels = Vec::new();
-    for feature in &config.features {
-        let strength = if feature.is_radiometric() { config.augmentation.fading as f32 } else { 0.0 };
-        let gain = 1.0 + strength * rng.random_range(-1.0..0.3);
-        channels.extend((0..feature.channels()).map(|_| (gain, strength * 0.2 * rng.sample::<f32, _>(StandardNormal))));
+impl Iterator for Batches<'_> {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        let number = self.left.next()?;
+        let crops = self.sampler.draw(number as u64 * self.sampler.crops_per_batch() as u64);
+        Some(crops.and_then(|crops| self.assemble(&crops, number)))
     }
-    channels
+
+    fn nth(&mut self, skipped: usize) -> Option<Result<Batch>> {
+        self.left.start = self.left.start.saturating_add(skipped);
+        self.next()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.left.size_hint()
+    }
 }
+
+impl ExactSizeIterator for Batches<'_> {}

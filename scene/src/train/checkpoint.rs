@@ -13,6 +13,7 @@ use crate::{Config, Result};
 
 const WEIGHTS: &str = "weights.";
 const OPTIMIZER: &str = "optimizer.";
+const AVERAGE: &str = "average.";
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -28,8 +29,16 @@ pub struct Checkpoint {
     pub dtype: DType,
     pub data: Fingerprint,
     pub position: Position,
+    /// The order in which crops pick among the classes.
+    pub class_order: Vec<usize>,
+    pub state: State,
+}
+
+pub struct State {
     pub weights: Weights,
     pub optimizer: Weights,
+    /// Empty if the run keeps none.
+    pub average: Weights,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +48,9 @@ struct CheckpointFile {
     #[serde(flatten)]
     data: Fingerprint,
     position: Position,
+    /// Without one, it is that of the config.
+    #[serde(default)]
+    class_order: Option<Vec<usize>>,
 }
 
 impl Description for CheckpointFile {
@@ -48,20 +60,24 @@ impl Description for CheckpointFile {
 impl Checkpoint {
     pub fn write(&self, path: &Path) -> Result<()> {
         let mut tensors = Tensors::new();
-        for (prefix, part) in [(WEIGHTS, &self.weights), (OPTIMIZER, &self.optimizer)] {
+        let State { weights, optimizer, average } = &self.state;
+        for (prefix, part) in [(WEIGHTS, weights), (OPTIMIZER, optimizer), (AVERAGE, average)] {
             tensors.extend(part.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
         }
         let (config, dtype) = (self.config.to_toml()?, self.dtype.as_str().into());
-        archive::write(path, &CheckpointFile { config, dtype, data: self.data, position: self.position }, &tensors)
+        let (data, position, class_order) = (self.data, self.position, Some(self.class_order.clone()));
+        archive::write(path, &CheckpointFile { config, dtype, data, position, class_order }, &tensors)
     }
 
     /// Reads the checkpoint of a run, and fails unless that run had these settings.
     pub fn read(path: &Path, config: &Config, dtype: DType) -> Result<Self> {
         let read = || {
-            let (CheckpointFile { config: saved, dtype: used, data, position }, tensors) = archive::read(path)?;
+            let (CheckpointFile { config: saved, dtype: used, data, position, class_order }, tensors) =
+                archive::read(path)?;
             ensure!(used == dtype.as_str(), "this run was started in {used:.8}: resume it with the same precision");
             let mut saved = Config::from_toml(&saved)?;
             // These do not change the weights.
+            saved.dataset = config.dataset;
             saved.training.checkpoint_every = config.training.checkpoint_every;
             saved.training.validate_every = config.training.validate_every;
             if let Some(key) = saved.first_difference(config)? {
@@ -69,13 +85,19 @@ impl Checkpoint {
             }
             let possible = position.step <= saved.training.steps && position.crops < 1 << 53;
             ensure!(possible, "the checkpoint lies beyond the end of its run");
+            let classes = 0..saved.classes.len();
+            let class_order = class_order.unwrap_or_else(|| classes.clone().collect());
+            let is_order =
+                class_order.len() == classes.len() && classes.clone().all(|class| class_order.contains(&class));
+            ensure!(is_order, "the checkpoint does not list each class once");
             let part = |prefix| {
                 tensors
                     .iter()
                     .filter_map(|(name, t)| Some((name.strip_prefix(prefix)?.to_owned(), t.clone())))
                     .collect()
             };
-            Ok(Self { config: saved, dtype, data, position, weights: part(WEIGHTS), optimizer: part(OPTIMIZER) })
+            let state = State { weights: part(WEIGHTS), optimizer: part(OPTIMIZER), average: part(AVERAGE) };
+            Ok(Self { config: saved, dtype, data, position, class_order, state })
         };
         read().in_file(path)
     }

@@ -1,8 +1,10 @@
 //! What a run tells its callback.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::{Source, Transfer};
 use crate::{Confusion, Error, PointCloud};
 
 /// Something that happened in a run.
@@ -17,6 +19,8 @@ pub enum Event<'a> {
         /// Its points.
         cloud: &'a PointCloud,
     },
+    /// The run begins from another model.
+    FineTuning(&'a Transfer),
     /// Everything is checked, and the steps begin.
     #[non_exhaustive]
     Started {
@@ -26,6 +30,8 @@ pub enum Event<'a> {
         class_points: &'a [u64],
         /// The number of trainable values.
         parameters: usize,
+        /// The number of frozen ones.
+        frozen: usize,
     },
     /// A step is done.
     Step(&'a Step),
@@ -68,4 +74,7 @@ pub struct Step {
     /// The validation mIoU in percent, if this step was followed by a validation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub miou: Option<f64>,
+    /// Each [metric](crate::Trainer::metric) of that validation.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
 }

@@ -10,7 +10,7 @@ pub struct Fingerprint {
     /// Of the positions and classes.
     #[serde(rename = "data")]
     points: u64,
-    /// Of the values that features are made from, if there are any and the checkpoint recorded them. The features'
+    /// Of the values that features are made from and of the targets, if there are any and the checkpoint recorded them. The features'
     /// own last bits may differ between machines, which need not stop a resume.
     #[serde(default)]
     fields: Option<u64>,
@@ -26,9 +26,13 @@ impl Fingerprint {
             let packed = matches!(feature, Feature::Colour { .. }).then(|| cloud.unpacked_colour()).flatten();
             let named = feature.fields().into_iter().filter_map(|name| cloud.field(name));
             for field in packed.iter().flatten().chain(named) {
-                self.fields = Some(field.values().map(f64::to_bits).fold(self.fields.unwrap_or(0), mix));
+                self.add_values(field.all_values());
             }
         }
+    }
+
+    pub fn add_values(&mut self, values: impl Iterator<Item = f64>) {
+        values.for_each(|value| self.fields = Some(mix(self.fields.unwrap_or(0), value.to_bits())));
     }
 
     /// Whether a run that saved this may go on with `data`.

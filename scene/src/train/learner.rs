@@ -4,30 +4,31 @@ use std::sync::Arc;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor};
-use candle_minkowski::nn::loss::{LossConfig, cross_entropy, soft_iou};
-use candle_minkowski::nn::{Parameters, Schedule, SparseModule, Weights};
-use candle_minkowski::{AllReduce, Features, Mode};
+use candle_minkowski::nn::{Parameters, SparseModule, Weights, clip_gradient_norm};
+use candle_minkowski::{AllReduce, Features};
 
-use super::Trainer;
-use super::batch::Batch;
-use super::checkpoint::{Checkpoint, Position};
-use super::fingerprint::Fingerprint;
-use super::optimizer::AnyOptimizer;
-use crate::error::{bail, ensure};
-use crate::input::Input;
-use crate::labels::NO_CLASS;
+use super::checkpoint::State;
+use super::optimizer::Scheduled;
+use super::parts::Parts;
+use super::{Batch, Trainer, Transfer};
+use crate::error::ensure;
 use crate::model::is_finite;
-use crate::network::{self, AnyNetwork};
-use crate::{Error, Model, Result};
+use crate::network::AnyNetwork;
+use crate::{Error, Outputs, Result};
 
 pub struct Learner<'a> {
     trainer: &'a Trainer<'a>,
     parameters: Parameters,
+    frozen: Parts,
+    /// candle's own batch norm moves these whenever it is told to train, so each step puts them back.
+    frozen_statistics: Weights,
     network: AnyNetwork,
-    optimizer: AnyOptimizer,
-    loss: LossConfig,
+    optimizer: Scheduled,
+    average: Option<Weights>,
     /// `None` for a process that trains alone.
     replicas: Option<Arc<dyn AllReduce>>,
+    pub transfer: Option<Transfer>,
+    pub frozen_values: usize,
 }
 
 /// What a step did, over the whole group.
@@ -38,61 +39,98 @@ pub struct Outcome {
 }
 
 impl<'a> Learner<'a> {
-    pub fn new(trainer: &'a Trainer<'a>) -> Result<Self> {
+    /// One that is to be [restored](Self::restore) takes nothing from the model that it fine-tunes.
+    pub fn new(trainer: &'a Trainer<'a>, is_resumed: bool) -> Result<Self> {
         let Trainer { config, device, .. } = trainer;
-        let parameters = Parameters::new(config.training.seed);
+        let frozen = Parts::new(&config.training.frozen, config)?;
+        let parameters = Parameters::partly_frozen(config.training.seed, {
+            let frozen = frozen.clone();
+            move |name| frozen.contain(name)
+        });
         let network = (trainer.network)(config, parameters.builder(DType::F32, device))?;
-        let optimizer = AnyOptimizer::new(parameters.trainable(), &config.training, trainer.allow_unused)?;
-
-        let replicas = trainer.group.clone().filter(|group| group.size() > 1).map(|group| group as Arc<dyn AllReduce>);
-        let class_weights = Tensor::from_iter(config.classes.iter().map(|class| class.weight.unwrap_or(1.0)), device)?;
-        let loss = LossConfig::default().ignore_label(NO_CLASS.into()).class_weights(class_weights);
-        let loss = replicas.iter().cloned().fold(loss, LossConfig::replicas);
-
-        let learner = Self { trainer, parameters, network, optimizer, loss, replicas };
-        trainer.start.iter().try_for_each(|model| learner.start_from(model))?;
-        Ok(learner)
+        let transfer =
+            trainer.start.filter(|_| !is_resumed).map(|model| trainer.transfer(model, &parameters)).transpose()?;
+        let weights = parameters.weights()?;
+        frozen.check("training.frozen", Vec::from_iter(weights.names()).into_iter())?;
+        let frozen_values = weights.iter().filter(|(name, _)| frozen.contain(name)).map(|(_, t)| t.elem_count()).sum();
+        ensure!(frozen_values == 0 || !parameters.trainable().is_empty(), "training.frozen leaves nothing to train");
+        let optimizer = Scheduled::new(&parameters, config, trainer.allow_unused)?;
+        let frozen_statistics = statistics_of(&frozen, &weights);
+        let (average, replicas) = ((config.training.average > 0.0).then_some(weights), trainer.replicas());
+        Ok(Self {
+            trainer,
+            parameters,
+            frozen,
+            frozen_statistics,
+            network,
+            optimizer,
+            average,
+            replicas,
+            transfer,
+            frozen_values,
+        })
     }
 
     pub fn parameter_count(&self) -> usize {
         self.parameters.trainable().iter().map(|variable| variable.elem_count()).sum()
     }
 
-    /// Takes the step that follows `done` earlier ones.
-    pub fn step(&mut self, batch: Batch, done: usize) -> Result<Outcome> {
-        let (training, points) = (&self.trainer.config.training, batch.input.points());
-        let labels = Tensor::from_vec(batch.classes, points, &self.trainer.device)?;
-        let scores = self.forward(batch.input, Mode::default().step(done as u64))?;
-        let mut loss = cross_entropy(&scores, &labels, &self.loss)?;
-        if training.iou_weight > 0.0 {
-            loss = (loss + soft_iou(&scores, &labels, &self.loss)? * training.iou_weight)?;
+    /// Takes the step that follows `done` earlier ones, on the mean loss of its batches.
+    pub fn step(&mut self, batches: impl Iterator<Item = Result<Batch>>, done: usize) -> Result<Outcome> {
+        let (training, diverged) = (&self.trainer.config.training, Error::Diverged { step: done + 1 });
+        let (mut gradients, mut loss, mut points) = (GradStore::default(), 0.0, 0);
+        for batch in batches {
+            let batch = batch?;
+            let (own, value) = self.loss(&batch)?;
+            // The value is the group's, so every member stops here together.
+            if !value.is_finite() {
+                return Err(diverged);
+            }
+            gradients.extend((own / training.accumulate as f64)?.backward()?)?;
+            (loss, points) = (loss + value / training.accumulate as f64, points + batch.input().rows());
         }
-        // The loss is the group's, so every member stops here together.
-        let value = f64::from(loss.to_scalar::<f32>()?);
-        if !value.is_finite() {
-            return Err(Error::Diverged { step: done + 1 });
-        }
-        let mut gradients = loss.backward()?;
+        self.parameters.load_part(&self.frozen_statistics)?;
         self.sum_gradients(&mut gradients)?;
-
-        let warmup = (training.warmup * training.steps as f64) as usize;
-        let learning_rate = Schedule::cosine(training.learning_rate, training.steps).warmup(warmup).rate(done);
-        self.optimizer.step(&gradients, learning_rate)?;
-        Ok(Outcome { loss: value, points: self.total(points as f64)? as usize, learning_rate })
+        if training.clip > 0.0
+            && !clip_gradient_norm(&mut gradients, &self.parameters.trainable(), training.clip)?.is_finite()
+        {
+            return Err(diverged);
+        }
+        let learning_rate = self.optimizer.step(&gradients, done)?;
+        if let Some(average) = &mut self.average {
+            // A short memory at first, so that the initial weights do not linger.
+            self.parameters.average_into(average, training.average.min((1 + done) as f64 / (10 + done) as f64))?;
+        }
+        Ok(Outcome { loss, points: self.total(points as f64)? as usize, learning_rate })
     }
 
-    /// The weights after `step`, with batch norm statistics that are averaged over `batches`.
+    /// What this member differentiates, and the loss of the group.
+    fn loss(&self, batch: &Batch) -> Result<(Tensor, f64)> {
+        let outputs = Outputs::new(batch.input(), &self.network.forward_t(batch.input(), true)?, &self.trainer.config)?;
+        let mut loss = batch.class_loss(outputs.logits())?;
+        let mut value = f64::from(loss.to_scalar::<f32>()?);
+        for term in &self.trainer.losses {
+            let term = term(&outputs, &batch.unshared())?;
+            ensure!(term.elem_count() == 1, "a loss must be one number, but one has the shape {:?}", term.dims());
+            let share = (term.reshape(())?.to_dtype(DType::F32)? / self.trainer.members() as f64)?;
+            value += self.total(share.to_scalar::<f32>()?.into())?;
+            loss = (loss + share)?;
+        }
+        Ok((loss, value))
+    }
+
+    /// The [weights of the model](Self::model_weights), with batch norm statistics that are averaged over `batches`.
     ///
     /// A norm's own running statistics remember about ten batches. Crops differ so much that those few would leave
     /// the model's quality to chance. The network itself is left as it was.
     pub fn settled_weights(&self, step: usize, batches: impl Iterator<Item = Result<Batch>>) -> Result<Weights> {
-        let before = self.finite_weights(step)?;
-        let is_statistic = |name: &&str| name.ends_with("running_mean") || name.ends_with("running_var");
-        let mut settled = before.clone();
+        let (before, mut settled) = (self.parameters.weights()?, self.model_weights(step)?);
+        self.parameters.load(&settled)?;
         for (seen, batch) in batches.enumerate() {
-            self.forward(batch?.input, Mode::default().step((step + seen) as u64).record(false))?;
+            let input = batch?.input().clone();
+            self.network.forward_t(&input.with_mode(input.mode().record(false)), true)?;
             let (now, share) = (self.parameters.weights()?, 1.0 / (seen + 1) as f64);
-            for name in before.names().filter(is_statistic) {
+            for name in before.names().filter(|name| is_statistic(name) && !self.frozen.contain(name)) {
                 let mean = (settled.get(name)? * (1.0 - share))? + now.get(name)?.to_device(&Device::Cpu)? * share;
                 settled.insert(name, mean?);
             }
@@ -118,60 +156,28 @@ impl<'a> Learner<'a> {
         Ok(())
     }
 
-    /// A copy of the weights after `step`, which must not be kept if they have diverged.
-    pub fn finite_weights(&self, step: usize) -> Result<Weights> {
-        let weights = on_cpu(&self.parameters.weights()?)?;
-        for (_, tensor) in weights.iter() {
-            is_finite(tensor)?.then_some(()).ok_or(Error::Diverged { step })?;
-        }
-        Ok(weights)
+    /// A copy of the weights after `step`, or of their average if there is one.
+    pub fn model_weights(&self, step: usize) -> Result<Weights> {
+        finite(&self.average.clone().map_or_else(|| self.parameters.weights(), Ok)?, step)
     }
 
-    pub fn checkpoint(&self, position: Position, data: Fingerprint) -> Result<Checkpoint> {
-        let (weights, optimizer) = (self.finite_weights(position.step)?, on_cpu(&self.optimizer.state()?)?);
-        Ok(Checkpoint {
-            config: self.trainer.config.clone(),
-            dtype: self.trainer.dtype,
-            data,
-            position,
-            weights,
-            optimizer,
+    pub fn state(&self, step: usize) -> Result<State> {
+        Ok(State {
+            weights: finite(&self.parameters.weights()?, step)?,
+            optimizer: on_cpu(&self.optimizer.state()?)?,
+            average: on_cpu(&self.average.clone().unwrap_or_default())?,
         })
     }
 
-    pub fn restore(&mut self, checkpoint: &Checkpoint, data: Fingerprint) -> Result<()> {
-        ensure!(
-            checkpoint.data.matches(data),
-            "this run was started on other training data: resume it with the same files"
-        );
-        self.parameters.load(&checkpoint.weights)?;
-        self.network.seek(checkpoint.position.step as u64);
-        Ok(self.optimizer.load_state(&checkpoint.optimizer)?)
-    }
-
-    fn forward(&self, input: Input, mode: Mode) -> Result<Tensor> {
-        let Trainer { config, device, dtype, .. } = self.trainer;
-        let input =
-            input.into_field(*dtype, device)?.with_mode(self.replicas.iter().cloned().fold(mode, Mode::replicas));
-        network::scores(&input, &self.network.forward_t(&input, true)?, config)
-    }
-
-    fn start_from(&self, model: &Model) -> Result<()> {
-        let config = &self.trainer.config;
-        let mut compatible = config.clone();
-        (compatible.features, compatible.network) = (model.config().features.clone(), model.config().network.clone());
-        if let Some(key) = compatible.first_difference(config)? {
-            bail!("the model to fine-tune has another `{key}`, which cannot be changed");
+    pub fn restore(&mut self, state: &State, step: usize) -> Result<()> {
+        if let Some(average) = &mut self.average {
+            self.parameters.load(&state.average)?;
+            *average = self.parameters.weights()?;
         }
-        let classes = (model.config().classes.len(), config.classes.len());
-        let mut weights = model.weights().clone();
-        for (name, fresh) in self.parameters.weights()?.iter() {
-            let mut sizes = weights.get(name)?.dims().iter().copied().zip(fresh.dims().iter().copied());
-            if classes.0 != classes.1 && sizes.any(|pair| pair == classes) {
-                weights.insert(name, fresh.clone());
-            }
-        }
-        Ok(self.parameters.load(&weights)?)
+        self.parameters.load(&state.weights)?;
+        self.frozen_statistics = statistics_of(&self.frozen, &state.weights);
+        self.network.seek((step * self.trainer.config.training.accumulate) as u64);
+        self.optimizer.load_state(&state.optimizer)
     }
 
     fn total(&self, value: f64) -> Result<f64> {
@@ -208,6 +214,25 @@ impl<'a> Learner<'a> {
     }
 }
 
+fn is_statistic(name: &str) -> bool {
+    name.ends_with("running_mean") || name.ends_with("running_var")
+}
+
+fn statistics_of(parts: &Parts, weights: &Weights) -> Weights {
+    let mut statistics = weights.clone();
+    statistics.retain(|name| is_statistic(name) && parts.contain(name));
+    statistics
+}
+
 fn on_cpu(weights: &Weights) -> Result<Weights> {
     weights.iter().map(|(name, tensor)| Ok((name.to_owned(), tensor.to_device(&Device::Cpu)?))).collect()
+}
+
+/// Weights that have diverged must not be kept.
+fn finite(weights: &Weights, step: usize) -> Result<Weights> {
+    let weights = on_cpu(weights)?;
+    for (_, tensor) in weights.iter() {
+        is_finite(tensor)?.then_some(()).ok_or(Error::Diverged { step })?;
+    }
+    Ok(weights)
 }

@@ -1,30 +1,48 @@
 //! Training a model.
 
+mod augment;
 mod batch;
 mod checkpoint;
-mod dataset;
+mod crop;
 mod events;
 mod fingerprint;
 mod folder;
 mod group;
 mod learner;
+mod load;
 mod optimizer;
+mod parts;
 mod run;
+mod sampler;
 mod source;
+mod store;
+mod transfer;
 
+use std::any::{TypeId, type_name};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use candle_core::{DType, Device};
+use candle_core::{DType, Device, Tensor};
+use candle_minkowski::AllReduce;
 use candle_nn::VarBuilder;
 
+pub use self::batch::{Batch, Batches};
+pub use self::crop::Crop;
 pub use self::events::{Event, Step};
 pub use self::group::Group;
+use self::sampler::Augmenter;
 pub use self::source::Source;
+pub use self::transfer::Transfer;
+use crate::config::Quantity;
+use crate::error::ensure;
 use crate::io::ReadOptions;
-use crate::network::{self, Constructor, PointNetwork, StockNetwork};
-use crate::{Config, Model, Result, Units};
+use crate::network::{self, Constructor, PointNetwork};
+use crate::{Config, Model, Outputs, PointCloud, Prediction, Result, StockNetwork, Units};
+
+type Target<'a> = (Quantity, Box<dyn Fn(&PointCloud) -> Result<Vec<f32>> + 'a>);
+type Loss<'a> = Box<dyn Fn(&Outputs, &Batch) -> Result<Tensor> + 'a>;
+type Metric<'a> = (String, Box<dyn Fn(&PointCloud, &Prediction) -> Result<f64> + 'a>);
 
 /// The set-up of a training run. The same data, config and seed give the same weights on any number of threads.
 ///
@@ -52,8 +70,11 @@ pub struct Trainer<'a> {
     validation: Vec<Source<'a>>,
     reading: ReadOptions,
     network: Constructor<'a>,
-    /// Whether the config describes the network.
-    is_stock: bool,
+    network_name: &'static str,
+    targets: Vec<Target<'a>>,
+    losses: Vec<Loss<'a>>,
+    metrics: Vec<Metric<'a>>,
+    augmenters: Vec<Augmenter<'a>>,
     start: Option<&'a Model>,
     dtype: DType,
     device: Device,
@@ -72,7 +93,11 @@ impl<'a> Trainer<'a> {
             validation: Vec::new(),
             reading: ReadOptions::default(),
             network: network::boxed(StockNetwork::new),
-            is_stock: true,
+            network_name: StockNetwork::NAME,
+            targets: Vec::new(),
+            losses: Vec::new(),
+            metrics: Vec::new(),
+            augmenters: Vec::new(),
             start: None,
             dtype: DType::F32,
             device: Device::Cpu,
@@ -107,9 +132,38 @@ impl<'a> Trainer<'a> {
         self
     }
 
-    /// Trains your own network instead of the stock one.
+    /// Trains your own network instead of the stock one. The model records the name of its type.
     pub fn network<N: PointNetwork>(self, new: impl Fn(&Config, VarBuilder) -> candle_core::Result<N> + 'a) -> Self {
-        Self { network: network::boxed(new), is_stock: false, ..self }
+        let network_name =
+            if TypeId::of::<N>() == TypeId::of::<StockNetwork>() { StockNetwork::NAME } else { type_name::<N>() };
+        Self { network: network::boxed(new), network_name, ..self }
+    }
+
+    /// Adds a [`Batch::target`]. `make` gives a row of it for each point of a training cloud, once. A target is cropped
+    /// and mixed with its points, and a vector turns with them.
+    pub fn target(mut self, quantity: Quantity, make: impl Fn(&PointCloud) -> Result<Vec<f32>> + 'a) -> Self {
+        self.targets.push((quantity, Box::new(make)));
+        self
+    }
+
+    /// Adds a term to the loss that the config asks for. In a group it is averaged over the processes.
+    pub fn loss(mut self, term: impl Fn(&Outputs, &Batch) -> Result<Tensor> + 'a) -> Self {
+        self.losses.push(Box::new(term));
+        self
+    }
+
+    /// Adds a score to each validation: its mean over the clouds for which it is finite. The prediction has the logits
+    /// and the heads as [outputs](Prediction::output).
+    pub fn metric(mut self, name: &str, score: impl Fn(&PointCloud, &Prediction) -> Result<f64> + 'a) -> Self {
+        self.metrics.push((name.into(), Box::new(score)));
+        self
+    }
+
+    /// Adds a change to every crop, after those of the config. It is given a seed: if it draws all its random numbers
+    /// from that, a resumed run has the same bits.
+    pub fn augment(mut self, change: impl Fn(&mut Crop, u64) + Send + Sync + 'a) -> Self {
+        self.augmenters.push(Arc::new(change));
+        self
     }
 
     /// Whether a step may leave out variables of your own network that got no gradient. By default that is an error.
@@ -117,8 +171,8 @@ impl<'a> Trainer<'a> {
         Self { allow_unused, ..self }
     }
 
-    /// Fine-tunes a model that has the same features and network. If the classes differ, the layers whose shape
-    /// depends on their number start afresh.
+    /// Fine-tunes a model. Classes are carried over by name, in any order, and new classes and heads start afresh. The
+    /// features and the network must be the same, but for the parts in [`fresh`](crate::config::Training::fresh).
     pub fn start_from(self, model: &'a Model) -> Self {
         Self { start: Some(model), ..self }
     }
@@ -154,5 +208,39 @@ impl<'a> Trainer<'a> {
     /// [`Error::Interrupted`](crate::Error::Interrupted). In a group, all members then stop after the same step.
     pub fn run(self, mut progress: impl FnMut(Event) -> ControlFlow<()>) -> Result<Model> {
         run::run(&self, &mut progress)
+    }
+
+    /// Prepares the training data, and returns the batches that [`run`](Self::run) would learn from, for a loop of
+    /// your own.
+    pub fn batches(&self) -> Result<Batches<'a>> {
+        self.check_data()?;
+        self.load(&[], &self.class_order(), &mut |_| ControlFlow::Continue(()))
+    }
+
+    fn check_data(&self) -> Result<()> {
+        self.config.check()?;
+        ensure!(!self.train.is_empty(), "there is no training data");
+        Quantity::check_all("target", &self.target_quantities())
+    }
+
+    fn target_quantities(&self) -> Vec<Quantity> {
+        self.targets.iter().map(|(quantity, _)| quantity.clone()).collect()
+    }
+
+    fn is_stock(&self) -> bool {
+        self.network_name == StockNetwork::NAME
+    }
+
+    fn rank(&self) -> usize {
+        self.group.as_ref().map_or(0, |group| group.rank())
+    }
+
+    fn members(&self) -> usize {
+        self.group.as_ref().map_or(1, |group| group.size())
+    }
+
+    /// `None` for a process that trains alone.
+    fn replicas(&self) -> Option<Arc<dyn AllReduce>> {
+        self.group.clone().filter(|group| group.size() > 1).map(|group| group as _)
     }
 }

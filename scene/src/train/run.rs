@@ -1,21 +1,21 @@
 //! The course of a run: checks, then steps, with validation and saving in between.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::sync::mpsc;
 use std::time::Instant;
 
 use candle_core::DType;
+use candle_minkowski::nn::Weights;
 
-use super::batch::Batch;
 use super::checkpoint::{Checkpoint, Position};
-use super::dataset::{Dataset, DatasetBuilder};
 use super::folder::{CHECKPOINT, MODEL, RunFolder};
 use super::learner::Learner;
-use super::{Event, Step, Trainer};
-use crate::blocks::Blocks;
+use super::load::Progress;
+use super::{Batch, Batches, Event, Step, Trainer};
+use crate::config::Quantity;
 use crate::error::{InFile, ensure};
-use crate::labels::{NO_CLASS, classes_of};
+use crate::segment::LOGITS;
 use crate::{Confusion, Error, Model, Result, Segmenter, memory};
 
 /// Batches that are prepared while the network works.
@@ -23,94 +23,84 @@ const BATCHES_AHEAD: usize = 2;
 /// The final model's norm statistics are averaged over one batch per ten steps of the run, up to this many.
 const SETTLING_BATCHES: usize = 200;
 
-type Progress<'a> = dyn FnMut(Event) -> ControlFlow<()> + 'a;
+/// The mIoU and the user's metrics.
+type Scores = (Option<f64>, BTreeMap<String, f64>);
 
 pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     let config = &trainer.config;
-    config.check()?;
-    ensure!(!trainer.train.is_empty(), "there is no training data");
+    trainer.check_data()?;
+    trainer.check_losses()?;
     ensure!(!trainer.resume || trainer.folder.is_some(), "only a run with a folder can be resumed");
     let checked = trainer.folder.as_ref().map(|folder| RunFolder::check(folder, trainer.resume)).transpose()?;
     let saved = trainer.folder.as_ref().map(|folder| folder.join(CHECKPOINT)).filter(|path| path.exists());
     let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config, trainer.dtype)).transpose()?;
 
     trainer.check_memory((0.0, 0.0))?;
-    let mut learner = Learner::new(trainer)?;
-    let dataset = load(trainer, progress)?;
-    trainer.check_memory(Batch::estimate(&dataset, config))?;
-    let mut position = Position::default();
+    let mut learner = Learner::new(trainer, checkpoint.is_some())?;
+    let class_order = checkpoint.as_ref().map_or_else(|| trainer.class_order(), |saved| saved.class_order.clone());
+    let validation = if trainer.rank() == 0 { trainer.validation.as_slice() } else { &[] };
+    let batches = trainer.load(validation, &class_order, progress)?;
+    trainer.check_memory(batches.sampler.estimate())?;
+    let (store, mut position) = (&batches.sampler.store, Position::default());
     if let (Some(checkpoint), Some(path)) = (checkpoint, saved) {
         position = checkpoint.position;
-        learner.restore(&checkpoint, dataset.fingerprint).in_file(&path)?;
+        let mut restore = || {
+            let is_same = checkpoint.data.matches(store.fingerprint);
+            ensure!(is_same, "this run was started on other training data: resume it with the same files");
+            learner.restore(&checkpoint.state, position.step)
+        };
+        restore().in_file(&path)?;
     }
     // Also a barrier: no member writes to the folder before all have looked at it.
-    learner.check_agreement([position.step as u64, dataset.fingerprint.digest(), config.training.seed])?;
+    learner.check_agreement([position.step as u64, store.fingerprint.digest(), config.training.seed])?;
     let own_folder = trainer.folder.as_ref().zip(checked).filter(|_| trainer.rank() == 0);
     let folder =
         own_folder.map(|(path, checked)| RunFolder::open(path, &checked, config, position.step)).transpose()?;
 
-    let mut run =
-        Run { trainer, dataset: &dataset, learner, folder, position, progress, stop_wanted: false, result: None };
-    let parameters = run.learner.parameter_count();
-    run.report(Event::Started { done: position.step, class_points: &dataset.class_points, parameters });
+    let (transfer, parameters, frozen) = (learner.transfer.take(), learner.parameter_count(), learner.frozen_values);
+    let mut run = Run {
+        trainer,
+        batches: &batches,
+        class_order,
+        learner,
+        folder,
+        position,
+        progress,
+        stop_wanted: false,
+        result: None,
+    };
+    transfer.iter().for_each(|transfer| run.report(Event::FineTuning(transfer)));
+    run.report(Event::Started { done: position.step, class_points: &store.class_points, parameters, frozen });
     run.take_steps()?;
     run.finish()
 }
 
 impl Trainer<'_> {
-    fn rank(&self) -> usize {
-        self.group.as_ref().map_or(0, |group| group.rank())
-    }
-
-    fn members(&self) -> usize {
-        self.group.as_ref().map_or(1, |group| group.size())
+    fn check_losses(&self) -> Result<()> {
+        let (training, is_added) = (&self.config.training, !self.losses.is_empty());
+        let has_own = training.entropy_weight + training.iou_weight + training.lovasz_weight > 0.0;
+        ensure!(has_own || is_added, "there is no loss: entropy_weight, iou_weight and lovasz_weight are all 0");
+        ensure!(
+            self.config.heads.is_empty() || is_added,
+            "nothing would train the config's heads: set `heads = []`, or give them a loss with `Trainer::loss`"
+        );
+        Ok(())
     }
 
     /// A GPU that runs out of memory says so itself, and only the stock network's size is known.
     fn check_memory(&self, (points, voxels): (f64, f64)) -> Result<()> {
-        match (self.is_stock, self.device.is_cpu()) {
+        match (self.is_stock(), self.device.is_cpu()) {
             (true, true) => memory::check_training(&self.config, points, voxels),
             (true, false) => memory::check_training(&self.config, 0.0, 0.0),
             (false, _) => Ok(()),
         }
     }
-
-    /// The crops of all members in one step.
-    fn crops_per_step(&self) -> usize {
-        self.config.training.batch * self.members()
-    }
-}
-
-/// Prepares the training data, and makes sure that the validation data will be usable when its time comes.
-fn load(trainer: &Trainer, progress: &mut Progress) -> Result<Dataset> {
-    let config = &trainer.config;
-    // The run's own disk has room, where the temporary folder may be memory.
-    let folder = trainer.folder.as_ref().map(std::path::absolute).transpose()?;
-    let scratch = folder.and_then(|folder| folder.ancestors().find(|path| path.is_dir()).map(Path::to_owned));
-    let mut builder = DatasetBuilder::new(config, &scratch.unwrap_or_else(std::env::temp_dir))?;
-    let mut has_scored_points = false;
-    let validation = if trainer.rank() == 0 { trainer.validation.as_slice() } else { &[] };
-    for source in validation {
-        source.with(config, &trainer.reading, |cloud| {
-            has_scored_points |= classes_of(cloud, config)?.iter().any(|&class| class != NO_CLASS);
-            Blocks::new(cloud, config)?;
-            progress(Event::Loaded { source, cloud }).continue_value().ok_or(Error::Interrupted)
-        })?;
-    }
-    let can_score = validation.is_empty() || has_scored_points;
-    ensure!(can_score, "no point of the validation data has a label that belongs to one of the classes");
-    for source in &trainer.train {
-        source.with(config, &trainer.reading, |cloud| {
-            builder.add(cloud)?;
-            progress(Event::Loaded { source, cloud }).continue_value().ok_or(Error::Interrupted)
-        })?;
-    }
-    builder.finish()
 }
 
 struct Run<'a> {
     trainer: &'a Trainer<'a>,
-    dataset: &'a Dataset,
+    batches: &'a Batches<'a>,
+    class_order: Vec<usize>,
     learner: Learner<'a>,
     /// Only rank 0 has it.
     folder: Option<RunFolder>,
@@ -127,28 +117,23 @@ impl Run<'_> {
     }
 
     fn take_steps(&mut self) -> Result<()> {
-        let (config, dataset, start) = (&self.trainer.config, self.dataset, self.position);
-        let (rank, members) = (self.trainer.rank(), self.trainer.members());
-        let firsts = (start.crops..).step_by(self.trainer.crops_per_step()).take(config.training.steps - start.step);
+        let (training, batches, start) = (&self.trainer.config.training, self.batches, self.position);
+        let numbers = start.step * training.accumulate..training.steps * training.accumulate;
+        let firsts = (start.crops..).step_by(batches.sampler.crops_per_batch()).take(numbers.len());
         std::thread::scope(|scope| {
-            let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
-            scope.spawn(move || {
-                firsts
-                    .map(|first| Batch::draw(dataset, config, first, rank, members))
-                    .try_for_each(|b| sender.send(b).ok())
-            });
-            let mut clock = Instant::now();
-            for batch in batches {
-                self.step(batch?, clock)?;
-                clock = Instant::now();
-            }
-            Ok(())
+            let (sender, drawn) = mpsc::sync_channel(BATCHES_AHEAD);
+            scope.spawn(move || firsts.map(|first| batches.sampler.draw(first)).try_for_each(|b| sender.send(b).ok()));
+            let mut drawn = drawn.into_iter();
+            // The channel ends early only if an augmentation has panicked, which the scope then passes on.
+            let mut ready = numbers.map(|number| batches.assemble(&drawn.next().ok_or(Error::Interrupted)??, number));
+            (start.step..training.steps).try_for_each(|_| self.step(ready.by_ref().take(training.accumulate)))
         })
     }
 
-    fn step(&mut self, batch: Batch, started: Instant) -> Result<()> {
-        let (training, samples) = (&self.trainer.config.training, self.trainer.crops_per_step());
-        let outcome = self.learner.step(batch, self.position.step)?;
+    fn step(&mut self, batches: impl Iterator<Item = Result<Batch>>) -> Result<()> {
+        let (training, started) = (&self.trainer.config.training, Instant::now());
+        let samples = self.batches.sampler.crops_per_batch() * training.accumulate;
+        let outcome = self.learner.step(batches, self.position.step)?;
         self.position = Position { step: self.position.step + 1, crops: self.position.crops + samples as u64 };
         let (step, seconds) = (self.position.step, started.elapsed().as_secs_f64());
         let is_due = |every: usize| step.is_multiple_of(every) || step == training.steps;
@@ -156,12 +141,12 @@ impl Run<'_> {
         if step == training.steps {
             self.result = Some(self.final_model()?);
         }
-        let (miou, cut_short) = match is_due(training.validate_every).then(|| self.validate()).transpose() {
-            Err(Error::Interrupted) => (None, true),
-            scored => (scored?.flatten(), false),
+        let ((miou, metrics), cut_short) = match is_due(training.validate_every).then(|| self.validate()).transpose() {
+            Err(Error::Interrupted) => (Scores::default(), true),
+            scored => (scored?.unwrap_or_default(), false),
         };
         let (loss, points, learning_rate) = (outcome.loss, outcome.points, outcome.learning_rate);
-        let record = Step { step, loss, samples, points, learning_rate, seconds, miou };
+        let record = Step { step, loss, samples, points, learning_rate, seconds, miou, metrics };
         self.folder.iter_mut().try_for_each(|folder| folder.log(&record))?;
         self.report(Event::Step(&record));
 
@@ -172,32 +157,48 @@ impl Run<'_> {
         if stop { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    /// The mIoU, on the member that scores.
-    fn validate(&mut self) -> Result<Option<f64>> {
+    /// Only one member scores.
+    fn validate(&mut self) -> Result<Scores> {
         let trainer @ Trainer { config, .. } = self.trainer;
         if trainer.validation.is_empty() || trainer.rank() != 0 {
-            return Ok(None);
+            return Ok(Scores::default());
         }
-        let segmenter = Segmenter::build(&self.model()?, DType::F32, &trainer.device, &trainer.network)?;
-        let mut confusion = Confusion::new(config);
+        let mut segmenter = Segmenter::build(&self.model()?, DType::F32, &trainer.device, &trainer.network)?;
+        if !trainer.metrics.is_empty() {
+            segmenter.keep_outputs(config.heads.iter().map(Quantity::name).chain([LOGITS]))?;
+        }
+        let (mut confusion, mut scores) = (Confusion::new(config), BTreeMap::<String, Vec<f64>>::new());
         for source in &trainer.validation {
-            source.with(config, &trainer.reading, |cloud| {
+            source.with(trainer, |cloud| {
                 let prediction = segmenter.segment_with_progress(cloud, |_, _| {
                     self.report(Event::Validating);
                     if self.stop_wanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                });
-                confusion.add(cloud, &prediction?)
+                })?;
+                for (name, metric) in &trainer.metrics {
+                    let score = Some(metric(cloud, &prediction)?).filter(|score| score.is_finite());
+                    score.into_iter().for_each(|score| scores.entry(name.clone()).or_default().push(score));
+                }
+                confusion.add(cloud, &prediction)
             })?;
         }
         self.draw(|folder| folder.draw_confusion(&confusion, config));
         self.report(Event::Validated { step: self.position.step, confusion: &confusion });
-        Ok(confusion.miou())
+        let mean = |(name, scores): (String, Vec<f64>)| (name, scores.iter().sum::<f64>() / scores.len() as f64);
+        Ok((confusion.miou(), scores.into_iter().map(mean).collect()))
     }
 
     fn save(&mut self) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
         folder.sync_log()?;
-        self.learner.checkpoint(self.position, self.dataset.fingerprint)?.write(&folder.file(CHECKPOINT))?;
+        let checkpoint = Checkpoint {
+            config: self.trainer.config.clone(),
+            dtype: self.trainer.dtype,
+            data: self.batches.sampler.store.fingerprint,
+            position: self.position,
+            class_order: self.class_order.clone(),
+            state: self.learner.state(self.position.step)?,
+        };
+        checkpoint.write(&folder.file(CHECKPOINT))?;
         self.draw(RunFolder::draw_curves);
         self.report(Event::Saved { step: self.position.step });
         Ok(())
@@ -214,16 +215,24 @@ impl Run<'_> {
     fn model(&self) -> Result<Model> {
         match &self.result {
             Some(model) => Ok(model.clone()),
-            None => Model::new(self.trainer.config.clone(), self.learner.finite_weights(self.position.step)?),
+            None => self.model_of(self.learner.model_weights(self.position.step)?),
         }
     }
 
     /// It follows from the last checkpoint alone, so a run that is resumed at its very end gets the same one.
     fn final_model(&self) -> Result<Model> {
-        let (trainer, Position { step, crops }) = (self.trainer, self.position);
-        let firsts = (crops..).step_by(trainer.crops_per_step()).take((step / 10).min(SETTLING_BATCHES));
-        let draw = |first| Batch::draw(self.dataset, &trainer.config, first, trainer.rank(), trainer.members());
-        Model::new(trainer.config.clone(), self.learner.settled_weights(step, firsts.map(draw))?)
+        let (batches, Position { step, crops }) = (self.batches, self.position);
+        let firsts = (crops..).step_by(batches.sampler.crops_per_batch()).take((step / 10).min(SETTLING_BATCHES));
+        let draw = |(first, number)| batches.assemble(&batches.sampler.draw(first)?, number);
+        let numbered = firsts.zip(step * self.trainer.config.training.accumulate..);
+        self.model_of(self.learner.settled_weights(step, numbered.map(draw))?)
+    }
+
+    fn model_of(&self, weights: Weights) -> Result<Model> {
+        let mut config = self.trainer.config.clone();
+        // A run that starts from this model and its config is to keep what these parts have learnt.
+        config.training.fresh.clear();
+        Ok(Model::new(config, weights)?.of_network(self.trainer.network_name))
     }
 
     fn finish(mut self) -> Result<Model> {

@@ -43,7 +43,7 @@ fn resume_from(checkpoint: &std::path::Path) -> Result<Model> {
 
 #[test]
 fn newer_formats_are_refused_as_such() -> Result<()> {
-    assert_fails(Config::from_toml("format = 2\nnew_key = 1"), "has format 2, and this release reads up to 1");
+    assert_fails(Config::from_toml("format = 3\nnew_key = 1"), "has format 3, and this release reads up to 2");
     let folder = tempfile::tempdir()?;
     let newer = |name: &str| -> Result<_> {
         let (mut bytes, old) = (std::fs::read(fixture(name))?, br#"\"format\":1"#);

@@ -1,6 +1,8 @@
 //! Tests through the public API, in one binary so that they link once.
 
 mod damage;
+mod extending;
+mod fine_tuning;
 mod formats;
 mod las;
 mod lasting;

@@ -95,6 +95,17 @@ pub fn quietly(_: Event) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
+pub fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+pub fn stop_after(last: usize) -> impl FnMut(Event) -> ControlFlow<()> {
+    move |event| match event {
+        Event::Step(step) if step.step == last => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    }
+}
+
 /// Every weight, in the order of their names.
 pub fn flat_weights(model: &Model) -> Vec<f32> {
     let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();

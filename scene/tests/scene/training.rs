@@ -11,18 +11,7 @@ use candle_minkowski_scene::{
 };
 use candle_nn::VarBuilder;
 
-use crate::support::{assert_fails, flat_weights, quietly, tiny_config, values};
-
-fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
-}
-
-fn stop_after(last: usize) -> impl FnMut(Event) -> ControlFlow<()> {
-    move |event| match event {
-        Event::Step(step) if step.step == last => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    }
-}
+use crate::support::{assert_fails, flat_weights, on_threads, quietly, stop_after, tiny_config, values};
 
 #[test]
 fn an_interrupted_run_resumes_to_the_same_bits_on_other_threads() -> Result<()> {
@@ -160,7 +149,15 @@ fn mistakes_are_reported_before_anything_is_written() -> Result<()> {
 
 #[test]
 fn configs_name_unknown_keys_and_keep_to_their_limits() -> Result<()> {
-    for preset in [Preset::Aerial, Preset::Driving, Preset::Indoor] {
+    for preset in [
+        Preset::Aerial,
+        Preset::Driving,
+        Preset::Indoor,
+        Preset::ScanNet200,
+        Preset::S3dis,
+        Preset::SemanticKitti,
+        Preset::NuScenes,
+    ] {
         assert_eq!(Config::from_toml(&Config::preset(preset).to_toml()?)?, Config::preset(preset));
     }
     let base = Config::preset(Preset::Aerial);
@@ -187,25 +184,6 @@ fn configs_name_unknown_keys_and_keep_to_their_limits() -> Result<()> {
     assert_eq!(base.merged_with_file(&file)?, base);
     std::fs::write(&file, "#".repeat(limits::TEXT_BYTES + 1))?;
     assert_fails(base.merged_with_file(&file), "larger than 1048576 bytes");
-    Ok(())
-}
-
-#[test]
-fn fine_tuning_keeps_the_network_and_replaces_the_classifier() -> Result<()> {
-    let town = synthetic::town(1, 2);
-    let original = Trainer::new(tiny_config(2)).train_on([&town]).run(quietly)?;
-    let mut config = tiny_config(1);
-    config.classes = vec![Class::new("ground", [2]), Class::new("object", [5, 6, 14, 20])];
-    (config.training.learning_rate, config.training.seed) = (0.0, 9);
-    let tuned = Trainer::new(config.clone()).train_on([&town]).start_from(&original).run(quietly)?;
-
-    let stem = |model: &Model| model.weights().get("conv0p1s1.kernel").unwrap().flatten_all()?.to_vec1::<f32>();
-    assert_eq!(stem(&tuned)?, stem(&original)?);
-    let prediction = Segmenter::new(&tuned, DType::F32, &Device::Cpu)?.segment(&town)?;
-    assert!(prediction.codes().all(|code| code == 2 || code == 5));
-
-    config.network.planes[3] = 5;
-    assert_fails(Trainer::new(config).train_on([&town]).start_from(&original).run(quietly), "`network.planes`");
     Ok(())
 }
 

@@ -1,11 +1,12 @@
 //! The backward pass of a chain.
 
 use candle_core::{Result, Tensor, bail};
+use candle_minkowski_kernels::View;
 use candle_minkowski_kernels::elementwise::{Operator, combine, rectifier_gradient};
 use candle_minkowski_kernels::norm::{self, Epilogue, Upstream};
-use candle_minkowski_kernels::{Out, View};
 
-use super::chain::{Bypass, Chain, Kept, KernelAt, Link, Normalization};
+use super::chain::{Bypass, Chain, Kept, Link, Normalization};
+use super::product::KernelAt;
 use crate::op::{Gradients, Inputs, Output};
 use crate::replicas;
 
@@ -75,17 +76,14 @@ impl Pass<'_> {
                 let with_addend = |addend| combine(&gradient, Operator::Add, &addend, None);
                 return addend.map_or_else(|| gradient.to_tensor(), with_addend).map(Some);
             };
-            let (convolution, context) = (&product.convolution, &chain.mode.context);
+            let context = &chain.mode.context;
             if let KernelAt::Input(at) = product.kernel {
-                let of_kernel = || convolution.kernel_gradient(context, input, &gradient, Out::fresh())?.to_tensor();
-                self.gradients[at] = inputs.if_wanted(at, of_kernel)?;
+                self.gradients[at] = inputs.if_wanted(at, || product.kernel_gradient(context, input, &gradient))?;
             }
             if let Some(at) = product.bias {
                 self.gradients[at] = inputs.if_wanted(at, || norm::column_sums(&gradient))?;
             }
-            let of_input =
-                || convolution.input_gradient(context, &gradient, product.kernel(inputs), addend, Out::fresh());
-            wants_input.then(|| of_input()?.to_tensor()).transpose()
+            wants_input.then(|| product.input_gradient(context, inputs, &gradient, addend)).transpose()
         })
     }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use candle_core::{Error, Result, Tensor, bail};
-use candle_minkowski_kernels::conv::{Constant, Kernel};
+use candle_minkowski_kernels::View;
 use candle_minkowski_kernels::norm::{Epilogue, Norm};
-use candle_minkowski_kernels::{Out, View};
 
+use super::product::{KernelAt, Product};
 use super::stage::{Shortcut, Stage, Statistics};
 use crate::filter::Stored;
 use crate::op::Inputs;
@@ -33,17 +33,6 @@ pub(super) struct Link {
     pub(super) norm: Option<Normalization>,
     pub(super) slope: Option<f64>,
     pub(super) repeated: bool,
-}
-
-pub(super) struct Product {
-    pub(super) convolution: Convolution,
-    pub(super) kernel: KernelAt,
-    pub(super) bias: Option<usize>,
-}
-
-pub(super) enum KernelAt {
-    Input(usize),
-    Constant(Arc<Constant>),
 }
 
 pub(super) struct Normalization {
@@ -121,7 +110,7 @@ impl Chain {
     pub(super) fn product(&self, link: &Link, inputs: Inputs, x: &View, epilogue: Epilogue) -> Result<Tensor> {
         let Some(product) = &link.product else { return epilogue.apply(x) };
         let epilogue = Epilogue { bias: product.bias.map(|at| inputs[at].clone()), ..epilogue };
-        product.convolution.forward(&self.mode.context, x, product.kernel(inputs), &epilogue, Out::fresh())?.to_tensor()
+        product.forward(&self.mode.context, inputs, x, &epilogue)
     }
 }
 
@@ -137,6 +126,7 @@ impl Link {
                 Stored::Constant { packed, .. } => KernelAt::Constant(packed.clone()),
             },
             bias: filter.bias().map(|bias| to.add(bias)),
+            groups: filter.groups,
         });
         let norm = stage.norm.as_ref().map(|norm| Normalization {
             mean: to.add(&norm.mean.detach()),
@@ -147,15 +137,6 @@ impl Link {
         });
         let name = stage.product.as_ref().and_then(|(_, filter)| filter.name.clone());
         Ok(Self { name, product, norm, slope: stage.slope, repeated: stage.repeated })
-    }
-}
-
-impl Product {
-    pub(super) fn kernel<'a>(&'a self, inputs: Inputs<'a>) -> Kernel<'a> {
-        match &self.kernel {
-            KernelAt::Input(at) => Kernel::Live(&inputs.views[*at]),
-            KernelAt::Constant(constant) => Kernel::Constant(constant),
-        }
     }
 }
 

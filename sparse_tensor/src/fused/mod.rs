@@ -6,6 +6,7 @@
 mod backward;
 mod chain;
 mod forward;
+mod product;
 mod stage;
 
 use candle_core::{DType, Result, Tensor};

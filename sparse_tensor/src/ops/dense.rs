@@ -137,10 +137,10 @@ impl SparseTensor {
 /// The batch items, channels and sites of a grid.
 type Flat = (usize, usize, usize);
 
-struct ToDense {
-    cells: Tensor,
-    flat: Flat,
-    shape: Vec<usize>,
+pub(super) struct ToDense {
+    pub(super) cells: Tensor,
+    pub(super) flat: Flat,
+    pub(super) shape: Vec<usize>,
 }
 
 impl Op for ToDense {
@@ -156,9 +156,9 @@ impl Op for ToDense {
     }
 }
 
-struct FromDense {
-    cells: Tensor,
-    flat: Flat,
+pub(super) struct FromDense {
+    pub(super) cells: Tensor,
+    pub(super) flat: Flat,
 }
 
 impl Op for FromDense {

@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod broadcast;
 mod conv;
 pub(crate) mod dense;
+pub(crate) mod dense_conv;
 pub(crate) mod elementwise;
 mod grid;
 mod group_norm;

@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-/// Finite, contiguous `[points, 3]` positions that no caller can write to.
+/// Finite, contiguous positions, a row per point. Those of a search tree have 3 axes, and no caller can write to them.
 pub(crate) struct Batch {
     pub(crate) positions: Tensor,
     /// Where each batch item starts, and where the last one ends.

@@ -1,7 +1,7 @@
 //! The ops on sparse tensors and fields.
 
 use candle_core::{DType, Result, Tensor, Var};
-use candle_minkowski::nn::loss::{LossConfig, cross_entropy, soft_iou};
+use candle_minkowski::nn::loss::{LossConfig, cross_entropy, focal, lovasz_softmax, soft_iou};
 use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
 use candle_minkowski::*;
@@ -19,6 +19,10 @@ pub(super) const CHECKS: &[Check] = &[
     product("conv expanding", |t| conv(t, [4, 4], Window::cube([3; 3]).stride(2), Target::Expanded)),
     product("conv_transpose", |t| conv_transpose(t, Target::Natural)),
     product("conv_transpose generative", |t| conv_transpose(t, Target::Expanded)),
+    product("conv grouped", |t| {
+        let y = t.sparse(12)?.conv(&filter(t, &[27, 4, 9])?.grouped(3)?, &Window::cube([3; 3]), &Target::Natural)?;
+        t.features(y)
+    }),
     product("linear", |t| Ok(t.sparse(40)?.linear(&filter(t, &[40, 120])?)?.features().clone())),
     product("conv + batch norm", |t| conv_norm(t, true)),
     product("conv + frozen norm", |t| conv_norm(t, false)),
@@ -86,6 +90,10 @@ pub(super) const CHECKS: &[Check] = &[
     }),
     plain("cross_entropy", |t| loss(t, cross_entropy)),
     plain("soft_iou", |t| loss(t, soft_iou)),
+    plain("focal, smoothed", |t| {
+        loss(t, |x, labels, config| focal(x, labels, 1.5, &config.clone().label_smoothing(0.1)))
+    }),
+    exact("lovasz_softmax", |t| loss(t, lovasz_softmax)),
     plain("adamw", |t| optimize::<AdamW>(t, AdamWConfig::new(0.05))),
     plain("sgd", |t| optimize::<Sgd>(t, SgdConfig::new(0.05).momentum(0.9).weight_decay(0.1))),
     exact("minkunet", |t| {
@@ -157,9 +165,15 @@ fn voxelized(t: &mut Trial, op: fn(&TensorField) -> Result<SparseTensor>) -> Res
     t.features(y)
 }
 
-fn loss(t: &mut Trial, loss: fn(&Tensor, &Tensor, &LossConfig) -> Result<Tensor>) -> Result<Tensor> {
-    let labels = Tensor::from_iter((0..t.voxels as i64).map(|row| row * row % 7 - 1), t.device)?;
+/// Some rows are ignored, and some have a set of classes.
+fn labels(t: &mut Trial) -> Result<(Tensor, LossConfig)> {
+    let labels = Tensor::from_iter((0..t.voxels as i64).map(|row| row * 5 % 9 - 1), t.device)?;
     let config = LossConfig::default().ignore_label(-1).class_weights(t.constant(&[6], DType::F32)?.abs()?);
+    Ok((labels, config.label_sets(vec![vec![0, 2], vec![1, 2, 5]])))
+}
+
+fn loss(t: &mut Trial, loss: fn(&Tensor, &Tensor, &LossConfig) -> Result<Tensor>) -> Result<Tensor> {
+    let (labels, config) = labels(t)?;
     // Scaled as a mixed-precision loop would, to keep the gradients of a mean above the smallest f16.
     loss(&t.variable(&[t.voxels, 6], t.dtype)?, &labels, &config)? * t.voxels as f64
 }

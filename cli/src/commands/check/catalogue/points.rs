@@ -18,6 +18,15 @@ pub(super) const CHECKS: &[Check] = &[
         })
     }),
     exact("knn_search", |t| search(t, |_, p, config| knn_search(p, p, 16, config))),
+    exact("farthest_point_sampling", |t| {
+        let samples = farthest_point_sampling(&points(t)?, 12)?;
+        listed(t, &samples)
+    }),
+    exact("feature_knn_search", |t| {
+        let splits = [0, t.voxels.min(3), t.voxels.min(200)];
+        let features = t.constant(&[splits[2], 7], t.dtype)?;
+        listed(t, &feature_knn_search(&features, &splits, &features, &splits, 5)?)
+    }),
     exact("build_spatial_hash_table", |t| {
         let table = SpatialHashTable::new(&points(t)?, 0.5, &HashTableConfig::default().size_factor(0.3))?;
         listed(t, table.buckets())

@@ -14,7 +14,7 @@ use super::fingerprint::Fingerprint;
 use crate::blocks::{Block, Blocks, WIDEST};
 use crate::error::{InFile, ensure};
 use crate::field::leading;
-use crate::labels::{NO_CLASS, classes_of};
+use crate::labels::{NO_CLASS, labels_of};
 use crate::{Config, PointCloud, Result};
 
 /// Patches along the side of a crop.
@@ -22,8 +22,8 @@ const PATCHES_PER_CROP: f64 = 4.0;
 /// Metres above or below its neighbours from which a point is none of them.
 const STRAY_HEIGHT: f64 = 1000.0;
 
-/// The points of one block in one square of the ground. On disk each is its offset from `anchor`, its features and
-/// its class.
+/// The points of one block in one square of the ground. On disk each is its offset from `anchor`, its features, its
+/// targets and its label.
 struct Patch {
     anchor: [f64; 3],
     /// Where its points start in the file.
@@ -45,75 +45,80 @@ pub struct Spot {
 /// A point as it is read back.
 pub struct Point<'a> {
     pub position: [f64; 3],
-    pub class: u8,
-    features: &'a [u8],
+    pub label: u8,
+    values: &'a [u8],
 }
 
 impl Point<'_> {
-    pub fn features(&self) -> impl Iterator<Item = f32> {
-        self.features.chunks_exact(4).map(|bytes| f32::from_le_bytes(leading(bytes)))
+    /// Its features, then its targets.
+    pub fn values(&self) -> impl Iterator<Item = f32> {
+        self.values.chunks_exact(4).map(|bytes| f32::from_le_bytes(leading(bytes)))
     }
 }
 
-pub struct DatasetBuilder<'a> {
+pub struct StoreBuilder<'a> {
     config: &'a Config,
-    dataset: Dataset,
+    store: Store,
     length: u64,
-    /// For each class, the spots that have it and how likely each is to be drawn.
+    /// For each class, and then for all partial labels, the spots that have it and how likely each is to be drawn.
     spots: Vec<(Vec<Spot>, Vec<f64>)>,
 }
 
-impl<'a> DatasetBuilder<'a> {
-    /// The data goes to a nameless file in `folder`, which the system removes however the process ends.
-    pub fn new(config: &'a Config, folder: &Path) -> Result<Self> {
-        let dataset = Dataset {
+impl<'a> StoreBuilder<'a> {
+    /// The data goes to a nameless file in `folder`, which the system removes however the process ends. Each point has
+    /// this many `values`.
+    pub fn new(config: &'a Config, values: usize, folder: &Path) -> Result<Self> {
+        let store = Store {
             file: Mutex::new(tempfile::tempfile_in(folder).in_file(folder)?),
             folder: folder.to_owned(),
             side: config.training.crop_size / PATCHES_PER_CROP,
             reach: WIDEST * config.voxel_size,
-            point_size: 4 * (3 + config.feature_channels()) + 1,
+            point_size: 4 * (3 + values) + 1,
             scenes: Vec::new(),
             spots: Vec::new(),
             class_points: vec![0; config.classes.len()],
             fingerprint: Fingerprint::default(),
         };
-        Ok(Self { config, dataset, length: 0, spots: vec![Default::default(); config.classes.len()] })
+        Ok(Self { config, store, length: 0, spots: vec![Default::default(); config.classes.len() + 1] })
     }
 
-    pub fn add(&mut self, cloud: &PointCloud) -> Result<()> {
-        let classes = classes_of(cloud, self.config)?;
+    /// Each of `targets` has a row per point.
+    pub fn add(&mut self, cloud: &PointCloud, targets: &[Vec<f32>]) -> Result<()> {
+        let labels = labels_of(cloud, self.config)?;
         let mut scene = Scene::new();
         let mut counts = BTreeMap::new();
         for block in Blocks::new(cloud, self.config)? {
-            self.add_block(&block, &classes, &mut scene, &mut counts)?;
+            self.add_block(&block, &labels, targets, &mut scene, &mut counts)?;
         }
-        self.dataset.fingerprint.add_fields(cloud, self.config);
+        self.store.fingerprint.add_fields(cloud, self.config);
+        self.store.fingerprint.add_values(targets.iter().flatten().map(|&value| value.into()));
         let mut totals = vec![0; self.spots.len()];
         counts.iter().for_each(|(&(class, _), count)| totals[usize::from(class)] += count);
         for ((class, square), count) in counts {
             // A scene is drawn by the square root of its points of a class, so that small ones still count.
             let (spots, odds) = &mut self.spots[usize::from(class)];
-            spots.push(Spot { scene: self.dataset.scenes.len(), square });
+            spots.push(Spot { scene: self.store.scenes.len(), square });
             odds.push(count as f64 / (totals[usize::from(class)] as f64).sqrt());
         }
-        self.dataset.class_points.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
-        self.dataset.scenes.push(scene);
+        self.store.class_points.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+        self.store.scenes.push(scene);
         Ok(())
     }
 
     fn add_block(
         &mut self,
         block: &Block,
-        classes: &[u8],
+        labels: &[u8],
+        targets: &[Vec<f32>],
         scene: &mut Scene,
         counts: &mut BTreeMap<(u8, [i64; 2]), u64>,
     ) -> Result<()> {
-        let dataset = &mut self.dataset;
-        let square_of = |row: usize| [0, 1].map(|axis| (block.positions[row][axis] / dataset.side).floor() as i64);
+        let store = &mut self.store;
+        let square_of = |row: usize| [0, 1].map(|axis| (block.positions[row][axis] / store.side).floor() as i64);
         let mut rows: Vec<([i64; 2], usize)> = (0..block.own.len()).map(|row| (square_of(row), row)).collect();
         rows.sort_unstable();
         let channels = self.config.feature_channels();
-        let mut bytes = Vec::with_capacity(rows.len() * dataset.point_size);
+        let mut bytes = Vec::with_capacity(rows.len() * store.point_size);
         for patch in rows.chunk_by(|a, b| a.0 == b.0) {
             let (square, start) = (patch[0].0, self.length + bytes.len() as u64);
             let anchor = anchor_of(patch.iter().map(|&(_, row)| block.positions[row]).collect());
@@ -126,29 +131,38 @@ impl<'a> DatasetBuilder<'a> {
                 bytes.extend(
                     offset.iter().chain(&block.features[row * channels..][..channels]).flat_map(|v| v.to_le_bytes()),
                 );
-                let class = classes[block.own[row] as usize];
-                bytes.push(class);
-                if class != NO_CLASS {
-                    *counts.entry((class, square)).or_default() += 1;
+                let point = block.own[row] as usize;
+                for (target, width) in targets.iter().map(|target| (target, target.len() / labels.len())) {
+                    bytes.extend(target[point * width..][..width].iter().flat_map(|value| value.to_le_bytes()));
                 }
-                dataset.fingerprint.add_point(block.positions[row], class);
+                let label = labels[point];
+                bytes.push(label);
+                if label != NO_CLASS {
+                    *counts.entry((label.min(self.config.classes.len() as u8), square)).or_default() += 1;
+                }
+                store.fingerprint.add_point(block.positions[row], label);
             }
         }
         self.length += bytes.len() as u64;
-        dataset.file.get_mut().unwrap_or_else(PoisonError::into_inner).write_all(&bytes).in_file(&dataset.folder)
+        store.file.get_mut().unwrap_or_else(PoisonError::into_inner).write_all(&bytes).in_file(&store.folder)
     }
 
-    /// Fails if a class has no points.
-    pub fn finish(mut self) -> Result<Dataset> {
-        let classes = self.config.classes.iter().zip(&self.dataset.class_points);
+    /// Crops will pick a class by its place in `class_order`.
+    pub fn finish(mut self, class_order: &[usize], may_lack_classes: bool) -> Result<Store> {
+        let classes = self.config.classes.iter().zip(&self.store.class_points);
         let missing =
             classes.filter(|(_, points)| **points == 0).map(|(class, _)| format!("`{}` {:?}", class.name, class.codes));
         let missing = missing.collect::<Vec<_>>().join(", ");
-        ensure!(missing.is_empty(), "the training data has no points of {missing}: add some, or drop the class");
-        for (spots, odds) in self.spots {
-            self.dataset.spots.push((spots, WeightedIndex::new(odds).map_err(crate::Error::invalid)?));
+        let has_enough =
+            missing.is_empty() || (may_lack_classes && self.store.class_points.iter().any(|&points| points > 0));
+        ensure!(has_enough, "the training data has no points of {missing}: add some, or drop the class");
+        let in_order = class_order.iter().copied().chain([class_order.len()]);
+        for (spots, odds) in
+            in_order.map(|class| std::mem::take(&mut self.spots[class])).filter(|own| !own.0.is_empty())
+        {
+            self.store.spots.push((spots, WeightedIndex::new(odds).map_err(crate::Error::invalid)?));
         }
-        Ok(self.dataset)
+        Ok(self.store)
     }
 }
 
@@ -160,7 +174,7 @@ fn anchor_of(mut positions: Vec<[f64; 3]>) -> [f64; 3] {
     [x, y, if (z - typical).abs() > STRAY_HEIGHT { typical } else { z }]
 }
 
-pub struct Dataset {
+pub struct Store {
     file: Mutex<File>,
     folder: PathBuf,
     /// The side of a patch.
@@ -181,12 +195,17 @@ pub struct Window {
     pub centre: [f64; 2],
 }
 
-impl Dataset {
+impl Store {
     /// A window the size of a crop that holds a point of a class, every class being as likely.
     pub fn draw_window(&self, rng: &mut impl Rng) -> Window {
         let (spots, odds) = &self.spots[rng.random_range(0..self.spots.len())];
         let Spot { scene, square } = spots[odds.sample(rng)];
         Window { scene, centre: square.map(|index| (index as f64 + rng.random_range(-0.5..1.5)) * self.side) }
+    }
+
+    /// The same square of any other scene, if there is one.
+    pub fn in_another_scene(&self, window: Window, rng: &mut impl Rng) -> Window {
+        Window { scene: (window.scene + rng.random_range(1..self.scenes.len().max(2))) % self.scenes.len(), ..window }
     }
 
     /// About how many points and how many voxels lie in a window, without reading it.
@@ -210,7 +229,7 @@ impl Dataset {
                     [0, 1, 2].map(|k| patch.anchor[k] + f64::from(f32::from_le_bytes(leading(&point[4 * k..]))));
                 let is_near = (position[2] - height).abs() <= self.reach;
                 if is_near && sides[0].contains(&position[0]) && sides[1].contains(&position[1]) {
-                    visit(Point { position, features: &point[12..point.len() - 1], class: point[point.len() - 1] });
+                    visit(Point { position, values: &point[12..point.len() - 1], label: point[point.len() - 1] });
                 }
             }
         }

@@ -1,0 +1,92 @@
+//! The product of a link, whole or as one convolution for each group of channels.
+
+use std::sync::Arc;
+
+use candle_core::{Result, Tensor, bail};
+use candle_minkowski_kernels::conv::{Constant, Kernel};
+use candle_minkowski_kernels::norm::Epilogue;
+use candle_minkowski_kernels::{Context, Out, View, rows};
+
+use crate::Convolution;
+use crate::op::Inputs;
+
+pub(super) struct Product {
+    pub(super) convolution: Convolution,
+    pub(super) kernel: KernelAt,
+    pub(super) bias: Option<usize>,
+    /// More than 1 only for a kernel among the inputs.
+    pub(super) groups: usize,
+}
+
+pub(super) enum KernelAt {
+    Input(usize),
+    Constant(Arc<Constant>),
+}
+
+impl Product {
+    pub(super) fn forward(&self, context: &Context, inputs: Inputs, x: &View, epilogue: &Epilogue) -> Result<Tensor> {
+        self.multiply(inputs, x, epilogue, |x, kernel, epilogue| {
+            self.convolution.forward(context, x, kernel, epilogue, Out::fresh())?.to_tensor()
+        })
+    }
+
+    pub(super) fn input_gradient(
+        &self,
+        context: &Context,
+        inputs: Inputs,
+        gradient: &View,
+        addend: Option<View>,
+    ) -> Result<Tensor> {
+        self.multiply(
+            inputs,
+            gradient,
+            &Epilogue { residual: addend, ..Epilogue::default() },
+            |gradient, kernel, epilogue| {
+                self.convolution
+                    .input_gradient(context, gradient, kernel, epilogue.residual.clone(), Out::fresh())?
+                    .to_tensor()
+            },
+        )
+    }
+
+    pub(super) fn kernel_gradient(&self, context: &Context, x: &View, gradient: &View) -> Result<Tensor> {
+        let whole = |x: &View, gradient: &View| {
+            self.convolution.kernel_gradient(context, x, gradient, Out::fresh())?.to_tensor()
+        };
+        if self.groups == 1 {
+            return whole(x, gradient);
+        }
+        self.side_by_side(x, gradient, |x, gradient| whole(x, gradient)?.flatten_to(1))
+    }
+
+    fn multiply(
+        &self,
+        inputs: Inputs,
+        x: &View,
+        epilogue: &Epilogue,
+        multiply: impl Fn(&View, Kernel, &Epilogue) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        match &self.kernel {
+            KernelAt::Constant(constant) => multiply(x, Kernel::Constant(constant), epilogue),
+            KernelAt::Input(at) if self.groups == 1 => multiply(x, Kernel::Live(&inputs[*at]), epilogue),
+            KernelAt::Input(at) => {
+                let of_group = |x: &View, kernel: &View| multiply(x, Kernel::Live(kernel), &Epilogue::default());
+                epilogue.apply(&self.side_by_side(x, &inputs[*at], of_group)?.into())
+            }
+        }
+    }
+
+    /// Joins the matrices that `work` makes of each group's part of the last axis of `x` and of `other`.
+    fn side_by_side(&self, x: &View, other: &View, work: impl Fn(&View, &View) -> Result<Tensor>) -> Result<Tensor> {
+        let (x, other, groups) = (x.to_tensor()?, other.to_tensor()?, self.groups);
+        if !x.dim(1)?.is_multiple_of(groups) {
+            bail!("conv: {} channels cannot be cut into {groups} groups", x.dim(1)?)
+        }
+        let part = |whole: &Tensor, group: usize| {
+            let width = whole.dims()[whole.rank() - 1] / groups;
+            whole.narrow(whole.rank() - 1, group * width, width).map(View::from)
+        };
+        let parts = (0..groups).map(|group| work(&part(&x, group)?, &part(&other, group)?));
+        rows::concat_columns(&parts.collect::<Result<Vec<_>>>()?)
+    }
+}
