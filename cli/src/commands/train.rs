@@ -128,20 +128,25 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
     Ok(Outcome::Finished)
 }
 
-/// The preset or else the fine-tuned model's config, with the changes. A run goes on with its preset as it was then.
+/// The preset or else the fine-tuned model's config, with the changes.
+///
+/// A run, or a model that only fits that, goes on with its preset as it was in format 1.
 fn config(args: &Args, start: Option<&Model>) -> Result<Config> {
-    let preset = args.preset.map(scene::Preset::from);
-    if let Some(earlier) = preset.filter(|_| args.resume).and_then(scene::Preset::in_format_1)
-        && let (Ok(earlier), Ok(mut recorded)) =
-            (changed(Some(earlier), args), Config::read(args.out.join("config.toml")))
-    {
-        recorded.training.checkpoint_every = earlier.training.checkpoint_every;
-        recorded.training.validate_every = earlier.training.validate_every;
-        if recorded == earlier {
-            return Ok(earlier);
+    let (preset, start) = (args.preset.map(scene::Preset::from), start.map(Model::config));
+    let current = changed(preset.map(Config::preset).or(start.cloned()), args)?;
+    let Some(Ok(earlier)) = preset.and_then(scene::Preset::in_format_1).map(|base| changed(Some(base), args)) else {
+        return Ok(current);
+    };
+    let fits = |own: &Config| start.is_some_and(|old| old.network == own.network && old.features == own.features);
+    let is_wanted = match Config::read(args.out.join("config.toml")) {
+        Ok(mut recorded) if args.resume => {
+            recorded.training.checkpoint_every = earlier.training.checkpoint_every;
+            recorded.training.validate_every = earlier.training.validate_every;
+            recorded == earlier
         }
-    }
-    changed(preset.map(Config::preset).or(start.map(|model| model.config().clone())), args)
+        _ => fits(&earlier) && !fits(&current),
+    };
+    Ok(if is_wanted { earlier } else { current })
 }
 
 /// `base` after the config file, and then the flags.

@@ -117,7 +117,7 @@ fn several_ranks_are_refused_under_any_launcher() {
 }
 
 #[test]
-fn a_run_resumes_with_its_preset_as_it_was_in_format_1() {
+fn a_run_or_a_model_goes_on_with_its_preset_as_it_was_in_format_1() {
     let workspace = Workspace::new();
     let changes = "
         classes = [{ name = 'ground', codes = [2] }, { name = 'tree', codes = [5] }]
@@ -132,4 +132,16 @@ fn a_run_resumes_with_its_preset_as_it_was_in_format_1() {
         assert!(workspace.succeeds(&resume).stderr.contains("resuming from step 2"));
         workspace.fails(&format!("{resume} --seed 5"), "was started with another");
     }
+    let sweep = std::iter::zip(0..400u16, [2u32, 5].repeat(200));
+    let values = sweep.clone().flat_map(|(at, _)| [f32::from(at % 20), f32::from(at / 20), 0.0, 0.5]);
+    workspace.write("a.bin", Vec::from_iter(values.flat_map(f32::to_le_bytes)));
+    workspace.write("a.label", Vec::from_iter(sweep.flat_map(|(_, label)| label.to_le_bytes())));
+    let changes = changes.lines().filter(|line| !line.contains("features") && !line.contains("network"));
+    workspace.write("changes.toml", Vec::from_iter(changes).join("\n"));
+    let then = Preset::Driving.in_format_1().unwrap().merged_with_file(workspace.path("changes.toml")).unwrap();
+    workspace.write("then.toml", then.to_toml().unwrap());
+    workspace.succeeds("train --config then.toml --train a.bin --out old");
+    workspace.succeeds(
+        "train --preset driving --config changes.toml --from old/model.safetensors --train a.bin --out tuned",
+    );
 }
