@@ -24,10 +24,10 @@ def run(*arguments: object, **settings: str) -> subprocess.CompletedProcess[str]
     return done
 
 
-def counted(scene: str, precision: str, *arguments: str) -> tuple[dict[str, int], Table, dict[str, str]]:
-    """The benchmark's line, the counters per kernel and those of the host, for one run."""
-    once = ("--device", "cuda", "--precision", precision, "--repeat", "1", "--warmup", "0")
-    done = run("bench", scene, *once, *arguments, PTXSIM_STATS="1", PTXSIM_RACES="0", PTXSIM_UNINIT="0")
+def counted(scene: str, precision: str, *arguments: str, repeat: int = 1) -> tuple[dict[str, int], Table, dict[str, str]]:
+    """The benchmark's line, the counters per kernel and those of the host, over the whole process."""
+    runs = ("--device", "cuda", "--precision", precision, "--repeat", repeat, "--warmup", "0")
+    done = run("bench", scene, *runs, *arguments, PTXSIM_STATS="1", PTXSIM_RACES="0", PTXSIM_UNINIT="0")
     header, *rows, host = (line.split()[1:] for line in done.stderr.splitlines() if line.startswith("ptxsim:"))
     kernels = {row[-1]: dict(zip(header, row)) for row in rows}
     return json.loads(done.stdout), kernels, dict(entry.split("=") for entry in host)
@@ -69,10 +69,15 @@ def training_follows_the_cpu() -> None:
 
 
 def an_inference_is_cheap_to_drive() -> None:
-    _, kernels, host = counted("synthetic:1500", "f16", "--only", "infer", "--nets", "34C")
-    launches = sum(int(row["launches"]) for row in kernels.values())
-    require(launches <= 250, f"MinkUNet34C launches {launches} kernels")
-    require(int(host["dtoh_copies"]) <= 6, f"it reads back {host['dtoh_copies']} times")
+    """The counters include building the model, so this takes what a second inference adds to them."""
+
+    def totals(repeat: int) -> tuple[int, int]:
+        _, kernels, host = counted("synthetic:1500", "f16", "--only", "infer", "--nets", "34C", repeat=repeat)
+        return sum(int(row["launches"]) for row in kernels.values()), int(host["dtoh_copies"])
+
+    launches, reads = (two - one for two, one in zip(totals(2), totals(1), strict=True))
+    require(0 < launches <= 250, f"MinkUNet34C launches {launches} kernels")
+    require(reads <= 6, f"it reads back {reads} times")
 
 
 def nothing_spills() -> None:
