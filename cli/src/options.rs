@@ -201,7 +201,7 @@ impl Reading {
 pub struct Inference {
     /// A model file from `train` or `import` [default: the built-in aerial model]
     #[arg(long, value_name = "FILE")]
-    model: Option<PathBuf>,
+    pub model: Option<PathBuf>,
     /// The number format of the network's arithmetic
     #[arg(long, value_enum, default_value_t)]
     pub precision: Precision,
@@ -214,6 +214,17 @@ pub struct Inference {
     /// How far each block sees beyond its own points [default: the model's]
     #[arg(long, value_name = "METRES")]
     margin: Option<f64>,
+    /// The heights at which vegetation goes from code 3 to 4, and to 5 [default: the model's; 0.5,1.5 for the built-in]
+    #[arg(long, value_name = "METRES,METRES", value_parser = two_heights)]
+    vegetation_breaks: Option<[f64; 2]>,
+    /// Also take withheld points and those of code 7 or 18, which otherwise take no part and keep their codes
+    #[arg(long)]
+    pub all_points: bool,
+}
+
+fn two_heights(text: &str) -> Result<[f64; 2]> {
+    let (low, high) = text.split_once(',').context("expected two heights, as in 0.5,2")?;
+    Ok([low.trim().parse()?, high.trim().parse()?])
 }
 
 impl Inference {
@@ -229,6 +240,8 @@ impl Inference {
         settings.views = self.views.unwrap_or(settings.views);
         settings.block_points = self.block_points.unwrap_or(settings.block_points);
         settings.margin = self.margin.unwrap_or(settings.margin);
+        settings.vegetation_breaks = self.vegetation_breaks.map_or(settings.vegetation_breaks, Vec::from);
+        settings.all_points |= self.all_points;
         segmenter.set_segmenting(settings)?;
         Ok(segmenter)
     }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Once;
 
-use candle_minkowski_scene::{Config, Confusion, Event, PointCloud, Source, Step, Transfer, Units};
+use candle_minkowski_scene::{Config, Confusion, Event, PointCloud, Prediction, Source, Step, Transfer, Units};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::interrupt;
@@ -64,6 +64,23 @@ pub fn note_input(path: &Path, cloud: &PointCloud) {
             note(format_args!("note: {path} states no unit; such files are taken to be in metres (see --units)"));
         }),
         _ => note(format_args!("note: {path} is in {units}; the network sees it in metres")),
+    }
+}
+
+/// One line on what a file turned out to hold.
+pub fn summarise(path: &Path, cloud: &PointCloud, prediction: &Prediction) {
+    let share = |(code, name, count): (u16, &str, usize)| match 100.0 * count as f64 / cloud.len() as f64 {
+        ..0.05 => format!("; {code} {name} {}", HumanCount(count as u64)),
+        share => format!("; {code} {name} {share:.1}%"),
+    };
+    let density = cloud.density().map_or(String::new(), |density| format!(", {density:.2} per square metre"));
+    let shares: String = prediction.tally().into_iter().map(share).collect();
+    note(format_args!("{}: {} points{density}{shares}", path.display(), HumanCount(cloud.len() as u64)));
+}
+
+pub fn warn(path: &Path, prediction: &Prediction) {
+    for warning in prediction.warnings() {
+        note(format_args!("warning: {}: {warning}: check its labels", path.display()));
     }
 }
 
@@ -179,6 +196,10 @@ pub fn print_scores(confusion: &Confusion, config: &Config) -> io::Result<()> {
     for ((name, row), iou) in names.iter().zip(confusion.rows()).zip(confusion.iou()) {
         let counts: String = row.iter().zip(&names).map(|(count, name)| cell(count, name)).collect();
         writeln!(out, "{name:first$}  {:>5}{counts}", percent(iou))?;
+    }
+    match confusion.unclassed().iter().sum() {
+        0 => {}
+        count => writeln!(out, "{} points have a code of no class, and count as wrong", HumanCount(count))?,
     }
     writeln!(out, "accuracy {}\nmIoU {}", percent(confusion.accuracy()), percent(confusion.miou()))
 }

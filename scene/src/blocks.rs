@@ -1,8 +1,11 @@
 //! Cuts a cloud into overlapping blocks of bounded size, with their features.
 
-use crate::cloud::{bounds, is_usable};
+use crate::cloud::is_usable;
 use crate::config::Config;
-use crate::features::Extractor;
+use crate::excluded::Excluded;
+use crate::features::{Extractor, Points};
+use crate::regions::{Metres, Region, Surroundings};
+use crate::survey::{District, Districts, Frame};
 use crate::{PointCloud, Result, memory};
 
 /// The widest block, in voxels. It keeps voxel coordinates far inside `i32` whatever outliers there are.
@@ -12,81 +15,75 @@ pub const WIDEST: f64 = (1 << 24) as f64;
 pub struct Block {
     /// The indices in the cloud of the block's own points, ascending.
     pub own: Vec<u32>,
-    /// In metres.
+    /// In metres, or as the config's [`Survey`](crate::config::Survey) has it.
     pub positions: Vec<[f64; 3]>,
     /// A row for each position.
     pub features: Vec<f32>,
+    /// Blocks with the same number have their positions in the same space.
+    pub space: usize,
 }
 
-/// Every usable point of a cloud is the own point of exactly one block.
+/// Every point of a cloud that is usable and not excluded is the own point of exactly one block.
 pub struct Blocks<'a> {
-    cloud: &'a PointCloud,
+    metres: Metres<'a>,
     config: &'a Config,
-    scale: [f64; 3],
     extractor: Extractor<'a>,
+    /// The districts of a survey that are still to come, and the frame of the current one.
+    districts: Option<Districts<'a>>,
+    frame: Option<Frame>,
+    space: usize,
     pending: Vec<Region>,
+    points: usize,
 }
 
-struct Region {
-    own: Vec<u32>,
-    context: Vec<u32>,
+/// The points of a cloud that take part, with those that it has borrowed around them.
+pub fn taking_part<'a>(cloud: &'a PointCloud, excluded: &Excluded) -> Result<(Metres<'a>, Region)> {
+    let metres = Metres { positions: cloud.positions(), scale: cloud.metres_per_unit()? };
+    let takes_part = |&point: &usize| is_usable(&metres.positions[point], metres.scale) && !excluded.contains(point);
+    let [own, context] = [0..cloud.own_len(), cloud.own_len()..cloud.len()]
+        .map(|points| points.filter(takes_part).map(|point| point as u32).collect());
+    Ok((metres, Region { own, context }))
 }
 
 impl<'a> Blocks<'a> {
     /// Fails if the cloud is not in usable units or lacks a feature.
-    pub fn new(cloud: &'a PointCloud, config: &'a Config) -> Result<Self> {
-        let scale = cloud.metres_per_unit()?;
+    pub fn new(cloud: &'a PointCloud, config: &'a Config, excluded: &Excluded) -> Result<Self> {
+        let (metres, all) = taking_part(cloud, excluded)?;
         memory::check_block(config, cloud.len())?;
-        let extractor = Extractor::new(&config.features, cloud)?;
-        let own =
-            (0..cloud.len() as u32).filter(|&point| is_usable(&cloud.positions()[point as usize], scale)).collect();
-        Ok(Self { cloud, config, scale, extractor, pending: vec![Region { own, context: Vec::new() }] })
-    }
-
-    fn metres(&self, point: u32) -> [f64; 3] {
-        let position = self.cloud.positions()[point as usize];
-        [0, 1, 2].map(|axis| position[axis] * self.scale[axis])
-    }
-
-    fn bounds(&self, points: &[u32]) -> Option<[[f64; 3]; 2]> {
-        bounds(points.iter().map(|&point| self.metres(point)))
-    }
-
-    /// Reorders the points and says where to cut them in two, unless they make one block.
-    fn cut(&self, points: &mut [u32], [min, max]: [[f64; 3]; 2]) -> Option<usize> {
-        let extent = |axis: &usize| max[*axis] - min[*axis];
-        let blocks = points.len().div_ceil(self.config.segmenting.block_points);
-        let (axis, count) = if let Some(axis) = (0..3).find(|axis| extent(axis) > WIDEST * self.config.voxel_size) {
-            let middle = min[axis].midpoint(max[axis]);
-            (axis, points.iter().filter(|&&point| self.metres(point)[axis] < middle).count())
-        } else if blocks > 1 {
-            // Whole columns stay together, for the height features. Uneven halves give blocks of even size.
-            (usize::from(extent(&1) > extent(&0)), points.len() / blocks * (blocks / 2))
-        } else {
-            return None;
+        let (extractor, points) = (Extractor::new(&config.features, cloud, excluded)?, all.own.len());
+        let (districts, pending) = match config.is_for_surveys() {
+            true => (Some(Districts::new(metres, all, config)), Vec::new()),
+            false => (None, vec![all]),
         };
-        let along = |point: u32| self.metres(point)[axis];
-        points.select_nth_unstable_by(count, |&a, &b| along(a).total_cmp(&along(b)).then(a.cmp(&b)));
-        Some(count)
+        Ok(Self { metres, config, extractor, districts, frame: None, space: 0, pending, points })
     }
 
-    /// The region of `own`, whose context is those `others` that lie within the margin.
-    fn region(&self, own: &[u32], others: [&[u32]; 2]) -> Region {
-        let [min, max] = self.bounds(own).unwrap_or_default();
-        let margin = self.config.segmenting.margin;
-        let reach = [margin, margin, WIDEST * self.config.voxel_size];
-        let is_near = |&point: &u32| {
-            let position = self.metres(point);
-            (0..3).all(|axis| (min[axis] - reach[axis]..=max[axis] + reach[axis]).contains(&position[axis]))
-        };
-        let mut context: Vec<u32> = others.into_iter().flatten().copied().filter(is_near).collect();
-        // In a very dense scan the margin would take in everything, for every block. A sample of it is enough.
-        let most = own.len().max(self.config.segmenting.block_points).max(300_000);
-        if context.len() > most {
-            context.sort_unstable();
-            context = (0..most).map(|k| context[k * context.len() / most]).collect();
-        }
-        Region { own: own.to_vec(), context }
+    /// The number of own points in all blocks.
+    pub fn points(&self) -> usize {
+        self.points
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        let (settings, scale) = (&self.config.segmenting, self.frame.as_ref().map_or(1.0, Frame::scale));
+        let reach = [settings.margin * scale, settings.margin * scale, WIDEST * self.config.voxel_size];
+        Surroundings { reach, most: settings.block_points.max(300_000) }
+    }
+
+    fn enter(&mut self, district: District) -> Region {
+        self.frame = None;
+        (self.frame, self.space) = (Some(Frame::new(self.metres, &district, self.config)), self.space + 1);
+        Region::among(self.metres, &district.region.own, &[&district.region.context], self.surroundings())
+    }
+
+    fn block(&self, Region { mut own, mut context }: Region) -> Block {
+        own.sort_unstable();
+        context.sort_unstable();
+        let indices = [own.as_slice(), &context].concat();
+        let metres: Vec<[f64; 3]> = self.metres.of(&indices).collect();
+        let placed = self.frame.as_ref().map(|frame| frame.place(&metres));
+        let shape = placed.as_ref().map_or(&metres, |placed| &placed.without_pits);
+        let features = self.extractor.rows(&Points { indices: &indices, metres: &metres, shape, frame: self.frame.as_ref() });
+        Block { own, features, positions: placed.map_or(metres, |placed| placed.positions), space: self.space }
     }
 }
 
@@ -95,17 +92,17 @@ impl Iterator for Blocks<'_> {
 
     fn next(&mut self) -> Option<Block> {
         loop {
-            let Region { mut own, mut context } = self.pending.pop()?;
-            let bounds = self.bounds(&own)?;
-            let Some(count) = self.cut(&mut own, bounds) else {
-                own.sort_unstable();
-                context.sort_unstable();
-                let points = [own.as_slice(), &context].concat();
-                let positions: Vec<[f64; 3]> = points.iter().map(|&point| self.metres(point)).collect();
-                return Some(Block { own, features: self.extractor.rows(&points, &positions), positions });
+            let region = match self.pending.pop() {
+                Some(region) => region,
+                None => self.districts.as_mut()?.next().map(|district| self.enter(district))?,
             };
-            let (low, high) = own.split_at(count);
-            self.pending.extend([self.region(high, [low, &context]), self.region(low, [high, &context])]);
+            let extent = region.extent(self.metres)?;
+            let too_wide = (0..3).find(|&axis| extent[axis] > WIDEST * self.config.voxel_size);
+            let cut = too_wide.map(|axis| region.middle(self.metres, axis));
+            match cut.or_else(|| region.share(extent, self.config.segmenting.block_points)) {
+                Some(cut) => self.pending.extend(region.split(self.metres, cut, self.surroundings())),
+                None => return Some(self.block(region)),
+            }
         }
     }
 }
@@ -120,7 +117,7 @@ mod tests {
         (config.segmenting.block_points, config.segmenting.margin) = (1000, 3.0);
         let mut cloud = PointCloud::new(positions)?;
         cloud.set_units(crate::Units::METRES);
-        Ok(Blocks::new(&cloud, &config)?.collect())
+        Ok(Blocks::new(&cloud, &config, &Excluded::default())?.collect())
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub struct Carried {
     pub names: Option<Vec<String>>,
     /// Why the unit that the file states is of no use.
     pub unit_doubt: Option<String>,
+    /// The name of its coordinate system.
+    pub system: Option<String>,
     /// The parts of the file that a cloud has no room for.
     pub unread: Vec<String>,
     pub notes: Vec<String>,
@@ -21,6 +23,8 @@ pub struct Carried {
     pub label_group: Option<String>,
     /// Whether its colours show its labels.
     pub is_painted: bool,
+    /// The number of points at the end that belong to adjoining tiles.
+    pub borrowed: usize,
 }
 
 /// What only some formats have.

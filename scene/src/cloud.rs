@@ -74,6 +74,11 @@ impl PointCloud {
         self.units
     }
 
+    /// The name of the coordinate system that a LAS or LAZ file states.
+    pub fn coordinate_system(&self) -> Option<&str> {
+        self.carried.system.as_deref()
+    }
+
     /// States the units of the positions. The numbers stay as they are.
     pub fn set_units(&mut self, units: Units) {
         self.units = units;
@@ -131,6 +136,13 @@ impl PointCloud {
         bounds(self.positions.iter().copied().filter(is_finite))
     }
 
+    /// Points per square metre of the land that they cover, unless they are too few or cannot be measured in metres.
+    pub fn density(&self) -> Option<f64> {
+        let (scale, own) = (self.metres_per_unit().ok()?, &self.positions[..self.own_len()]);
+        let usable = own.iter().filter(|position| is_usable(position, scale));
+        crate::survey::density(usable.map(|position| [0, 1, 2].map(|axis| position[axis] * scale[axis])), own.len())
+    }
+
     /// How many points have each whole-numbered label, if the cloud has a label field.
     pub fn label_counts(&self) -> Option<BTreeMap<i64, u64>> {
         let mut counts = BTreeMap::new();
@@ -138,6 +150,38 @@ impl PointCloud {
             *counts.entry(label as i64).or_default() += 1;
         }
         Some(counts)
+    }
+
+    /// The number of points, less those at the end that it has [borrowed](Self::with_borrowed).
+    pub(crate) fn own_len(&self) -> usize {
+        self.len() - self.carried.borrowed
+    }
+
+    /// Does `work` on the cloud with more points at its end, which surround it. Fields that they lack are zero.
+    pub(crate) fn with_borrowed<T>(&mut self, lenders: &[Self], work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let own = self.len();
+        self.carried.borrowed = check_count(lenders.iter().map(Self::len).sum::<usize>() as u64 + own as u64)? - own;
+        // Exactly, since growing a large cloud by half would cost much memory.
+        self.positions.reserve_exact(self.carried.borrowed);
+        for lender in lenders {
+            self.positions.extend(&lender.positions);
+            for field in &mut self.fields {
+                let theirs = lender.field(&field.name).filter(|theirs| theirs.width == field.width);
+                theirs.into_iter().flat_map(Field::all_values).for_each(|value| field.push(value));
+                field.bytes.resize(self.positions.len() * field.stride(), 0);
+            }
+        }
+        let result = work(self);
+        self.carried.borrowed = 0;
+        self.positions.truncate(own);
+        self.fields.iter_mut().for_each(|field| field.bytes.truncate(own * field.stride()));
+        result
+    }
+
+    /// The fields of these points, at other positions in metres.
+    pub(crate) fn moved(&self, points: &[u32], positions: Vec<[f64; 3]>) -> Self {
+        let fields = self.fields.iter().map(|field| field.select(points)).collect();
+        Self { positions, fields, units: Units::METRES, carried: Carried::default() }
     }
 
     pub(crate) fn field_index(&self, name: &str) -> Option<usize> {
@@ -183,7 +227,10 @@ impl PointCloud {
         let scale = match self.units {
             Units::Length { horizontal, vertical } => [horizontal, horizontal, vertical],
             Units::Degrees => bail!("the coordinates are in degrees of longitude and latitude: {ADVICE}"),
+            Units::Geocentric => bail!("the coordinates are geocentric, so z does not point up: {ADVICE}"),
             Units::Unstated => {
+                let on_earth = |[x, y, z]: [f64; 3]| (6.35e6..6.39e6).contains(&x.hypot(y).hypot(z)) && z.abs() > 2e4;
+                ensure!(!(on_earth(min) && on_earth(max)), "the coordinates look geocentric, with no axis that points up: {ADVICE}");
                 // Degrees across and metres up make a needle that no scanner produces.
                 let across = (max[0] - min[0]).max(max[1] - min[1]);
                 let on_globe = (0..2).all(|axis| min[axis] >= -180.0 && max[axis] <= 360.0);

@@ -183,6 +183,11 @@ impl Field {
         &self.bytes[point * self.stride()..][..self.stride()]
     }
 
+    pub(crate) fn select(&self, points: &[u32]) -> Self {
+        let bytes = points.iter().flat_map(|&point| self.bytes_of(point as usize)).copied().collect();
+        Self { bytes, ..Self::empty(&self.name, self.scalar, self.width) }
+    }
+
     pub(crate) fn push(&mut self, value: f64) {
         self.scalar.encode(value, &mut self.bytes);
     }

@@ -4,19 +4,17 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use crate::codes::code_of;
 use crate::config::{Config, LabelGroup};
 use crate::error::{bail, ensure};
-use crate::{Error, PointCloud, Result};
+use crate::{Error, Field, PointCloud, Result};
 
 /// The class index of a point that has none.
 pub const NO_CLASS: u8 = u8::MAX;
 
 /// The label of every point: the index of its class, or the number of classes plus that of its [set](label_sets).
 pub fn labels_of(cloud: &PointCloud, config: &Config) -> Result<Vec<u8>> {
-    let mut label_of_code = vec![NO_CLASS; 1 << 16];
-    for (index, class) in config.classes.iter().enumerate() {
-        class.codes.iter().for_each(|&code| label_of_code[usize::from(code)] = index as u8);
-    }
+    let mut label_of_code = class_of_each_code(config);
     if let Some(group) = group_of(cloud, config)? {
         let sets = label_sets(config)?;
         for (code, classes) in group.meanings(config)? {
@@ -24,8 +22,24 @@ pub fn labels_of(cloud: &PointCloud, config: &Config) -> Result<Vec<u8>> {
             label_of_code[usize::from(code)] = set.or(classes.first().copied()).map_or(NO_CLASS, |label| label as u8);
         }
     }
-    let label = |code: f64| if f64::from(code as u16) == code { label_of_code[code as usize] } else { NO_CLASS };
-    Ok(cloud.require(&config.label_field, "reading labels")?.values().map(label).collect())
+    Ok(looked_up(cloud.require(&config.label_field, "reading labels")?, &label_of_code))
+}
+
+/// The class that lists each of these codes.
+pub fn labels_by_code(codes: &Field, config: &Config) -> Vec<u8> {
+    looked_up(codes, &class_of_each_code(config))
+}
+
+fn class_of_each_code(config: &Config) -> Vec<u8> {
+    let mut classes = vec![NO_CLASS; 1 << 16];
+    for (index, class) in config.classes.iter().enumerate() {
+        class.codes.iter().for_each(|&code| classes[usize::from(code)] = index as u8);
+    }
+    classes
+}
+
+fn looked_up(codes: &Field, label_of_code: &[u8]) -> Vec<u8> {
+    codes.values().map(|value| code_of(value).map_or(NO_CLASS, |code| label_of_code[usize::from(code)])).collect()
 }
 
 /// The class of every point whose label leaves no doubt.

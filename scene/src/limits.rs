@@ -26,3 +26,5 @@ pub const BLOCKS: usize = 32;
 pub const BATCH: usize = 1024;
 /// Turned views that a prediction is averaged over.
 pub const VIEWS: usize = 64;
+/// Variants of one cloud, and generated landscapes, in a run.
+pub const COPIES: usize = 10_000;

@@ -6,7 +6,7 @@ use crate::{Config, PointCloud, Prediction, Result};
 
 /// How many points of each true class were given each class. Scores are in percent.
 ///
-/// Points whose label stands for no class or for several, and points without a finite position, are not counted.
+/// Points whose label stands for no class or for several, and points that were not labelled, are not counted.
 ///
 /// ```
 /// # use candle_core::{DType, Device};
@@ -24,12 +24,14 @@ use crate::{Config, PointCloud, Prediction, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Confusion {
     rows: Vec<Vec<u64>>,
+    unclassed: Vec<u64>,
 }
 
 impl Confusion {
     /// An empty matrix for the classes of a config.
     pub fn new(config: &Config) -> Self {
-        Self { rows: vec![vec![0; config.classes.len()]; config.classes.len()] }
+        let unclassed = vec![0; config.classes.len()];
+        Self { rows: vec![unclassed.clone(); unclassed.len()], unclassed }
     }
 
     /// Counts a prediction against the labels of its cloud.
@@ -40,10 +42,19 @@ impl Confusion {
         ensure!(classes == self.rows.len(), "the prediction has {classes} classes, not {}", self.rows.len());
         for (&truth, &predicted) in truth.iter().zip(&prediction.classes) {
             if truth != NO_CLASS && predicted != NO_CLASS {
-                self.rows[usize::from(truth)][usize::from(predicted)] += 1;
+                self.count(truth.into(), Some(predicted.into()), 1);
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn count(&mut self, truth: usize, predicted: Option<usize>, points: u64) {
+        *predicted.map_or(&mut self.unclassed[truth], |predicted| &mut self.rows[truth][predicted]) += points;
+    }
+
+    /// For each true class, the points that another labelling gave a code of no class. They count as wrong.
+    pub fn unclassed(&self) -> &[u64] {
+        &self.unclassed
     }
 
     /// A row for each true class, with a count for each predicted class.
@@ -53,14 +64,14 @@ impl Confusion {
 
     /// The number of points counted.
     pub fn points(&self) -> u64 {
-        self.rows.iter().flatten().sum()
+        self.rows.iter().flatten().chain(&self.unclassed).sum()
     }
 
     /// The intersection over union of each class. `None` for a class that neither occurs nor was predicted.
     pub fn iou(&self) -> Vec<Option<f64>> {
         let iou = |(class, row): (usize, &Vec<u64>)| {
             let predicted: u64 = self.rows.iter().map(|row| row[class]).sum();
-            percent(row[class], row.iter().sum::<u64>() + predicted - row[class])
+            percent(row[class], row.iter().sum::<u64>() + self.unclassed[class] + predicted - row[class])
         };
         self.rows.iter().enumerate().map(iou).collect()
     }
@@ -87,9 +98,9 @@ mod tests {
 
     #[test]
     fn a_class_that_never_appears_is_left_out_of_the_mean() {
-        let confusion = Confusion { rows: vec![vec![6, 2, 0], vec![0, 2, 0], vec![0, 0, 0]] };
+        let confusion = Confusion { rows: vec![vec![6, 2, 0], vec![0, 2, 0], vec![0, 0, 0]], unclassed: vec![0; 3] };
         assert_eq!(confusion.iou(), [Some(75.0), Some(50.0), None]);
         assert_eq!((confusion.miou(), confusion.accuracy()), (Some(62.5), Some(80.0)));
-        assert_eq!(Confusion { rows: vec![vec![0; 2]; 2] }.miou(), None);
+        assert_eq!(Confusion { rows: vec![vec![0; 2]; 2], unclassed: vec![0; 2] }.miou(), None);
     }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive::{self, Description, Tensors};
 use crate::error::{InFile, ensure};
-use crate::{Config, Result, StockNetwork};
+use crate::experience::Experience;
+use crate::{Config, Preset, Result, StockNetwork};
 
 /// Weights, with the config that they were trained under.
 ///
@@ -26,6 +27,7 @@ pub struct Model {
     config: Config,
     weights: Weights,
     network: Option<String>,
+    pub(crate) experience: Option<Experience>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +36,8 @@ struct ModelFile {
     config: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     network: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    experience: Option<Experience>,
 }
 
 impl Description for ModelFile {
@@ -47,7 +51,7 @@ impl Model {
         for (name, tensor) in weights.iter() {
             ensure!(is_finite(tensor)?, "the weight `{name}` is not finite");
         }
-        Ok(Self { config, weights, network: None })
+        Ok(Self { config, weights, network: None, experience: None })
     }
 
     /// Records which network of your own the weights are for.
@@ -70,11 +74,17 @@ impl Model {
         Ok(())
     }
 
-    /// The [aerial preset](crate::Preset::Aerial), trained for longer on eleven small tiles of IGN's LiDAR HD of France
-    /// (Licence Ouverte, Etalab 2.0). That is under five hectares, so check its results on other land and sensors.
-    /// It averages two turned views.
+    /// A model for airborne lidar and photogrammetry of any density, with the standard codes of LAS.
+    ///
+    /// It is the [aerial preset](crate::Preset::Aerial), trained for longer on generated land and on surveys by IGN
+    /// (Licence Ouverte, Etalab 2.0), AHN (CC0), IGN/CNIG Spain and NEON (CC BY 4.0) and Natural Resources Canada (Open
+    /// Government Licence - Canada), and on a file of PDAL's (BSD).
     pub fn built_in() -> Result<Self> {
-        Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)
+        let mut model = Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)?;
+        // What was particular to its own data is not to reach a run that starts from it.
+        let Config { label_groups, augmentation, training, .. } = Config::preset(Preset::Aerial);
+        (model.config.label_groups, model.config.augmentation, model.config.training) = (label_groups, augmentation, training);
+        Ok(model)
     }
 
     /// Reads a model file.
@@ -101,7 +111,7 @@ impl Model {
         let tensors = self.weights.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
         archive::write(
             path.as_ref(),
-            &ModelFile { config: self.config.to_toml()?, network: self.network.clone() },
+            &ModelFile { config: self.config.to_toml()?, network: self.network.clone(), experience: self.experience.clone() },
             &tensors,
         )
     }
@@ -119,6 +129,7 @@ impl Model {
     fn from_archive((file, tensors): (ModelFile, Tensors)) -> Result<Self> {
         Ok(Self {
             network: file.network,
+            experience: file.experience,
             ..Self::new(Config::from_toml(&file.config)?, tensors.into_iter().collect())?
         })
     }

@@ -20,6 +20,8 @@ pub enum Units {
     },
     /// Longitude and latitude, which have to be projected before training or labelling.
     Degrees,
+    /// Axes from the centre of the Earth, none of which points up. They have to be projected too.
+    Geocentric,
 }
 
 pub(crate) const FOOT: f64 = 0.3048;
@@ -69,7 +71,7 @@ impl Units {
             None => format!(" ({metres} m)"),
         };
         let (across, up) = match self {
-            Self::METRES | Self::Unstated => Default::default(),
+            Self::METRES | Self::Unstated | Self::Geocentric => Default::default(),
             Self::Degrees => (" (deg)".into(), String::new()),
             Self::Length { horizontal, vertical } => (spell(horizontal), spell(vertical)),
         };
@@ -87,6 +89,7 @@ impl std::fmt::Display for Units {
         match *self {
             Self::Unstated => f.write_str("unstated"),
             Self::Degrees => f.write_str("degrees"),
+            Self::Geocentric => f.write_str("geocentric coordinates"),
             Self::Length { horizontal, vertical } if name(horizontal) == name(vertical) => f.write_str(&name(vertical)),
             Self::Length { horizontal, vertical } => write!(f, "{}, heights in {}", name(horizontal), name(vertical)),
         }

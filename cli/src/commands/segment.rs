@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use candle_minkowski_scene::{FileOptions, Picture, Replace, Segmenter, io};
+use anyhow::{Context, Result, bail, ensure};
+use candle_minkowski_scene::{FileOptions, Picture, Replace, Segmenter, Tiles, io};
 use clap::builder::PossibleValuesParser;
 
 use crate::files::{create_parent, named_files};
@@ -33,6 +34,21 @@ pub struct Args {
     /// Add a field `confidence`, with the probability of each point's class
     #[arg(long)]
     confidence: bool,
+    /// Add a field `height_above_ground`
+    #[arg(long)]
+    height: bool,
+    /// Leave the points that have these codes as they are, as in 2,9
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    keep: Vec<u16>,
+    /// Write only these of the model's codes. Other points keep theirs
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    only: Vec<u16>,
+    /// Write other codes for the model's, as in 3=5,4=5
+    #[arg(long, value_name = "FROM=TO", value_delimiter = ',', value_parser = code_pair)]
+    map: Vec<(u16, u16)>,
+    /// Label each file without the margins of those that adjoin it
+    #[arg(long)]
+    separately: bool,
     /// Draw each result from above and at an angle, as OUTPUT.png
     #[arg(long)]
     pictures: bool,
@@ -42,6 +58,25 @@ pub struct Args {
     inference: Inference,
     #[command(flatten)]
     pub compute: Compute,
+}
+
+fn code_pair(text: &str) -> Result<(u16, u16)> {
+    let (from, to) = text.split_once(['=', ':']).context("expected two codes, as in 3=5")?;
+    Ok((from.trim().parse()?, to.trim().parse()?))
+}
+
+impl Args {
+    fn file_options(&self) -> Result<FileOptions> {
+        let (mut options, reading) = (FileOptions::default(), self.reading.options());
+        (options.units, options.columns) = (reading.units, reading.columns);
+        (options.confidence, options.height) = (self.confidence, self.height);
+        (options.codes.keep, options.codes.only) = (self.keep.clone(), self.only.clone());
+        for &(from, to) in &self.map {
+            let other = options.codes.map.insert(from, to).unwrap_or(to);
+            ensure!(other == to, "--map gives the code {from} both {other} and {to}");
+        }
+        Ok(options)
+    }
 }
 
 struct Task {
@@ -62,12 +97,16 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
     job.total(0)?;
     let model = args.inference.model()?;
     let segmenter = args.inference.segmenter(&model, &args.compute.device_of_rank(job.local_rank)?)?;
-    let settings = (segmenter.config(), args.inference.precision, args.reading.options(), args.confidence);
-    let recipe = Recipe::new(&model, settings)?;
+    let mut options = args.file_options()?;
+    let recipe = Recipe::new(&model, (segmenter.config(), args.inference.precision, &options, args.separately))?;
+    if tasks.len() > 1 && !args.separately {
+        let inputs = tasks.iter().map(|task| &task.input);
+        options.tiles = Some(Arc::new(Tiles::new(inputs, segmenter.config(), args.reading.options())));
+    }
     interrupt::listen()?;
     let mut failed = 0;
     for task in tasks.iter().skip(job.rank()).step_by(job.size()) {
-        match segment(args, &segmenter, recipe, task) {
+        match segment(args, &segmenter, options.clone(), recipe, task) {
             Ok(()) => {}
             Err(error) if tasks.len() == 1 || interrupt::requested() => return Err(error),
             Err(error) => {
@@ -79,9 +118,7 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
     Ok((job.total(failed)?, tasks.len()))
 }
 
-fn segment(args: &Args, segmenter: &Segmenter, recipe: Recipe, Task { input, output }: &Task) -> Result<()> {
-    let (mut options, reading) = (FileOptions::default(), args.reading.options());
-    (options.units, options.columns, options.confidence) = (reading.units, reading.columns, args.confidence);
+fn segment(args: &Args, segmenter: &Segmenter, mut options: FileOptions, recipe: Recipe, Task { input, output }: &Task) -> Result<()> {
     let picture = args.pictures.then(|| output.with_added_extension("png"));
     options.replace = match args.skip_existing.then(|| recipe.look_up(input, output)) {
         Some(Made::Likewise) if picture.as_ref().is_none_or(|picture| picture.exists()) => {
@@ -98,6 +135,8 @@ fn segment(args: &Args, segmenter: &Segmenter, recipe: Recipe, Task { input, out
     }
     let (cloud, prediction) = segmenter.segment_file(input, output, &options, terminal::labelling(input.display()))?;
     terminal::note_input(input, &cloud);
+    terminal::summarise(input, &cloud, &prediction);
+    terminal::warn(input, &prediction);
     if let Some(picture) = picture {
         Picture::of_prediction(&cloud, &prediction)?.write(picture)?;
     }

@@ -47,6 +47,9 @@ pub struct Args {
     /// Continue the run in --out from its checkpoint. Give the other arguments as before
     #[arg(long)]
     resume: bool,
+    /// Also take withheld points and those of code 7 or 18, which otherwise take no part
+    #[arg(long)]
+    all_points: bool,
     /// Keep activations in bf16, with f32 weights
     #[arg(long)]
     mixed_precision: bool,
@@ -86,9 +89,13 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
         .resume(args.resume);
     if let Some(root) = &args.data {
         trainer = trainer.train_on(files::scans(&config, root, Split::Train)?);
-        match args.val.is_empty().then(|| files::scans(&config, root, Split::Val)).transpose() {
-            Ok(scans) => trainer = trainer.validate_on(scans.unwrap_or_default()),
-            Err(error) => terminal::note(format_args!("note: training without validation: {error:#}")),
+        if let Some(dataset) = config.dataset.filter(|_| args.val.is_empty()) {
+            let scans = dataset.scans_if_any(root, Split::Val)?;
+            match scans.len() {
+                0 => terminal::note(format_args!("note: training without validation: {} has no val split", root.display())),
+                count => terminal::note(format_args!("{}: {count} scans to validate on", root.display())),
+            }
+            trainer = trainer.validate_on(scans);
         }
     }
     if let Some(units) = reading.units {
@@ -161,6 +168,7 @@ fn changed(base: Option<Config>, args: &Args) -> Result<Config> {
     training.seed = args.seed.unwrap_or(training.seed);
     training.steps = args.steps.unwrap_or(training.steps);
     training.checkpoint_every = args.checkpoint_every.unwrap_or(training.checkpoint_every);
+    training.all_points |= args.all_points;
     config.check()?;
     Ok(config)
 }

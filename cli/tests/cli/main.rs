@@ -5,6 +5,7 @@ mod datasets;
 mod files;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod projects;
 #[cfg(unix)]
 mod survival;
 mod workspace;

@@ -26,6 +26,8 @@ impl Config {
         within("the number of features", self.features.len(), 1..=limits::FEATURES)?;
         self.features.iter().try_for_each(|feature| self.check_feature(feature))?;
 
+        within("survey.full_density", self.survey.full_density, 0.0..=1e6)?;
+
         let network = &self.network;
         within("network.point_channels", network.point_channels, 0..=limits::CHANNELS)?;
         within("network.stem_channels", network.stem_channels, 1..=limits::CHANNELS)?;
@@ -41,6 +43,8 @@ impl Config {
         within("augmentation.colour_jitter", augmentation.colour_jitter, 0.0..=1.0)?;
         within("augmentation.mix3d", augmentation.mix3d, 0.0..=1.0)?;
         within("augmentation.laser_mix", augmentation.laser_mix, 0.0..=1.0)?;
+        within("augmentation.variants", augmentation.variants, 0..=limits::COPIES)?;
+        within("augmentation.landscapes", augmentation.landscapes, 0..=limits::COPIES)?;
         within("the number of augmentation.elastic", augmentation.elastic.len(), 0..=limits::FEATURES)?;
         for elastic in &augmentation.elastic {
             within("an elastic spacing", elastic.spacing, LENGTHS)?;
@@ -73,6 +77,11 @@ impl Config {
         within("training.checkpoint_every", training.checkpoint_every, 0..=1_000_000_000)?;
         within("training.validate_every", training.validate_every, 0..=1_000_000_000)?;
 
+        match self.segmenting.vegetation_breaks[..] {
+            [] => {}
+            [low, high] if 0.0 <= low && low <= high => {}
+            ref other => bail!("segmenting.vegetation_breaks must be none or two ascending heights, not {other:?}"),
+        }
         within("segmenting.block_points", self.segmenting.block_points, 1000..=limits::POINTS)?;
         within("segmenting.margin", self.segmenting.margin, 0.0..=*LENGTHS.end())?;
         within("segmenting.views", self.segmenting.views, 1..=limits::VIEWS)
@@ -128,6 +137,7 @@ impl Config {
                 within("a feature's scale", *scale, FACTORS).and(within("a feature's offset", *offset, FACTORS))
             }
             Feature::Constant {} | Feature::Rank { .. } | Feature::Returns {} => Ok(()),
+            Feature::Brightness {} | Feature::Echoes {} | Feature::Terrain {} => Ok(()),
         }
     }
 }

@@ -12,7 +12,7 @@ use toml::{Table, Value};
 
 pub use self::parts::{Elastic, LabelGroup, ParameterGroup, Quantity};
 pub use self::presets::Preset;
-pub use self::sections::{Augmentation, Block, Network, Optimizer, Schedule, Segmenting, Training};
+pub use self::sections::{Augmentation, Block, Network, Optimizer, Schedule, Segmenting, Survey, Training};
 use crate::datasets::Dataset;
 use crate::error::{InFile, bail, ensure};
 pub use crate::features::Feature;
@@ -54,6 +54,9 @@ pub struct Config {
     pub heads: Vec<Quantity>,
     /// What the network sees of each point, in the order of its inputs.
     pub features: Vec<Feature>,
+    /// How airborne clouds are prepared.
+    #[serde(default)]
+    pub survey: Survey,
     /// The shape of the stock network.
     #[serde(default)]
     pub network: Network,
@@ -115,6 +118,7 @@ impl Config {
             label_groups: Vec::new(),
             heads: Vec::new(),
             features,
+            survey: Survey::default(),
             network: Network::default(),
             augmentation: Augmentation::default(),
             training: Training::default(),
@@ -171,6 +175,24 @@ impl Config {
     /// The number of values per point that the network gives: a score per class, then the [`heads`](Self::heads).
     pub fn output_channels(&self) -> usize {
         self.classes.len() + self.heads.iter().map(Quantity::channels).sum::<usize>()
+    }
+
+    /// Whether clouds are taken to be land that is seen from above.
+    pub(crate) fn is_for_surveys(&self) -> bool {
+        self.survey != Survey::default() || self.features.contains(&Feature::Terrain {})
+    }
+
+    /// What a code stands for: the class that is written with it, or else what LAS calls it in a survey.
+    pub fn name_of(&self, code: u16) -> &str {
+        let (class, standard) = (self.class_of(code).map(|class| &self.classes[class]), crate::codes::standard_name(code));
+        let written = class.filter(|class| class.codes[0] == code).map(|class| class.name.as_str());
+        let listed = class.map(|class| class.name.as_str());
+        written.or(standard.filter(|_| self.is_for_surveys())).or(listed).unwrap_or("unnamed")
+    }
+
+    /// The class that lists this code.
+    pub(crate) fn class_of(&self, code: u16) -> Option<usize> {
+        self.classes.iter().position(|class| class.codes.contains(&code))
     }
 
     pub(crate) fn feature_channels(&self) -> usize {

@@ -48,6 +48,18 @@ pub enum Block {
     Bottleneck,
 }
 
+/// How a cloud is prepared that was taken from the air. With the defaults, the network sees it as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Take the trend of the terrain out of the heights, so that a mountainside looks like level land.
+    pub level: bool,
+    /// Below this many points per square metre, a cloud is shrunk until it has them. So voxels, windows, crops and
+    /// margins all grow with the spacing of the points.
+    pub full_density: f64,
+}
+
 /// How each training crop is varied at random. The z axis is taken to point up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,6 +86,11 @@ pub struct Augmentation {
     /// The odds that a crop takes every other band of inclination from another sweep (LaserMix, by Kong et al.).
     /// The sensor must be at the origin.
     pub laser_mix: f64,
+    /// How often each cloud, or each million points of it, is added again as another survey of other land: thinned,
+    /// enlarged, on slopes and terraces, with outliers, or without intensity or returns. Features are made afresh.
+    pub variants: usize,
+    /// The number of [generated landscapes](crate::synthetic::landscape) that are added to the data.
+    pub landscapes: usize,
 }
 
 impl Default for Augmentation {
@@ -89,6 +106,8 @@ impl Default for Augmentation {
             elastic: Vec::new(),
             mix3d: 0.0,
             laser_mix: 0.0,
+            variants: 0,
+            landscapes: 0,
         }
     }
 }
@@ -141,6 +160,8 @@ pub struct Training {
     pub fresh: Vec<String>,
     /// The parts with their own rate or decay. Of several groups that set one of these for a tensor, the last counts.
     pub groups: Vec<ParameterGroup>,
+    /// Also learn from withheld points and from noise, which otherwise take no part.
+    pub all_points: bool,
     /// Fixes the initial weights and every crop.
     pub seed: u64,
     /// Steps between checkpoints. With 0, one is written only at the end or on an interruption.
@@ -172,6 +193,7 @@ impl Default for Training {
             frozen: Vec::new(),
             fresh: Vec::new(),
             groups: Vec::new(),
+            all_points: false,
             seed: 0,
             checkpoint_every: 250,
             validate_every: 1000,
@@ -201,7 +223,7 @@ pub enum Schedule {
     OneCycle,
 }
 
-/// How a cloud is cut into blocks for labelling.
+/// How a cloud is cut into blocks for labelling, and what is made of the network's answers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -212,10 +234,17 @@ pub struct Segmenting {
     pub margin: f64,
     /// The number of turned views that are averaged. Time grows in proportion.
     pub views: usize,
+    /// Also label and score withheld points and noise, which otherwise take no part and keep their codes.
+    pub all_points: bool,
+    /// The heights above the ground at which vegetation goes from code 3 to 4, and from 4 to 5. Without them,
+    /// each class is written with its first code.
+    pub vegetation_breaks: Vec<f64>,
+    /// Give the codes 7 and 18 to strays far below and above the ground. They count as the class of code 1.
+    pub mark_noise: bool,
 }
 
 impl Default for Segmenting {
     fn default() -> Self {
-        Self { block_points: 400_000, margin: 10.0, views: 1 }
+        Self { block_points: 400_000, margin: 10.0, views: 1, all_points: false, vegetation_breaks: Vec::new(), mark_noise: false }
     }
 }

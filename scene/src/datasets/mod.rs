@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{InFile, ensure};
+use crate::error::InFile;
 use crate::{Config, Error, PointCloud, Preset, Result, Units, io};
 
 /// A data set's layout on disk. For ScanNet, ScanNet200 and S3DIS, Pointcept's preprocessed folders serve as well.
@@ -103,8 +103,15 @@ enum Storage {
 impl Dataset {
     /// The scans of a split that are under `root`, in a fixed order. A part of the download is enough, but none is not.
     pub fn scans(self, root: impl AsRef<Path>, split: Split) -> Result<Vec<Scan>> {
+        let (root, scans) = (root.as_ref(), self.scans_if_any(&root, split)?);
+        let lack = || Error::Invalid(format!("it has no scan of {self:?}'s {} split, {}", split.name(), self.place(split)));
+        Some(scans).filter(|scans| !scans.is_empty()).ok_or_else(lack).in_file(root)
+    }
+
+    /// Like [`Self::scans`], for a split that may be absent.
+    pub fn scans_if_any(self, root: impl AsRef<Path>, split: Split) -> Result<Vec<Scan>> {
         let root = root.as_ref();
-        let find = || {
+        let find = || -> Result<_> {
             root.read_dir()?;
             let found = match self {
                 Self::ScanNet | Self::ScanNet200 => scannet::find(root, split, self == Self::ScanNet200),
@@ -113,7 +120,6 @@ impl Dataset {
                 Self::NuScenes => nuscenes::find(root, split),
                 Self::Pointcept => pointcept::find(root, split),
             }?;
-            ensure!(!found.is_empty(), "it has no scan of {self:?}'s {} split, {}", split.name(), self.place(split));
             Ok(found.into_iter().map(|found| Scan { dataset: self, split, found }).collect())
         };
         find().in_file(root)

@@ -3,6 +3,7 @@
 mod cells;
 mod height;
 mod normals;
+mod pulses;
 mod shape;
 
 use rayon::prelude::*;
@@ -10,8 +11,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::normals::normal_channels;
 use crate::error::ensure;
+use crate::excluded::Excluded;
 use crate::field::full_colour;
 use crate::names::{find_name, plain_name};
+use crate::survey::{Frame, TERRAIN_CHANNELS};
 use crate::{Field, PointCloud, Result};
 
 /// One entry in a config's list of features. A window is the side of a square or cube around the point, in metres.
@@ -75,6 +78,13 @@ pub enum Feature {
     },
     /// Three values: whether the point is its pulse's last return, whether it is the first, and how many there are.
     Returns {},
+    /// The rank of the intensity, or 0 in a cloud without one.
+    Brightness {},
+    /// The three values of [`Returns`](Self::Returns) from -1 to 1, each 0 where the cloud does not tell.
+    Echoes {},
+    /// Twelve values that place a point in the landscape: its height over several estimates of the ground, which allow
+    /// for slopes and outliers, and the ledges that lie between it and its surroundings, up to 120 m away.
+    Terrain {},
     /// The height above the lowest point in each window, on a logarithmic scale.
     AboveLowest {
         /// One value is made for each.
@@ -106,8 +116,10 @@ impl Feature {
     pub fn channels(&self) -> usize {
         match self {
             Self::Constant {} | Self::Field { .. } | Self::Intensity { .. } | Self::Rank { .. } => 1,
+            Self::Brightness {} => 1,
             Self::Array { channels, .. } => *channels,
-            Self::Colour { .. } | Self::Returns {} | Self::Shape { .. } | Self::Normal { .. } => 3,
+            Self::Terrain {} => TERRAIN_CHANNELS,
+            Self::Colour { .. } | Self::Returns {} | Self::Echoes {} | Self::Shape { .. } | Self::Normal { .. } => 3,
             Self::AboveLowest { windows } | Self::AboveTerrain { windows } | Self::BelowHighest { windows } => {
                 windows.len()
             }
@@ -118,10 +130,10 @@ impl Feature {
     pub(crate) fn fields(&self) -> Vec<&str> {
         match self {
             Self::Field { field, .. } | Self::Array { field, .. } | Self::Rank { field } => vec![field],
-            Self::Intensity { .. } => vec!["intensity"],
+            Self::Intensity { .. } | Self::Brightness {} => vec!["intensity"],
             Self::Normal { window: None } => [&normals::COMPONENTS[..], &[normals::ARRAY]].concat(),
             Self::Colour { .. } => vec!["red", "green", "blue"],
-            Self::Returns {} => vec!["return_number", "number_of_returns"],
+            Self::Returns {} | Self::Echoes {} => vec!["return_number", "number_of_returns"],
             _ => Vec::new(),
         }
     }
@@ -130,7 +142,7 @@ impl Feature {
     pub(crate) fn is_radiometric(&self) -> bool {
         match self {
             Self::Field { field, .. } => axis_named(field).is_none(),
-            other => matches!(other, Self::Rank { .. } | Self::Intensity { .. } | Self::Colour { .. }),
+            other => matches!(other, Self::Rank { .. } | Self::Brightness {} | Self::Intensity { .. } | Self::Colour { .. }),
         }
     }
 }
@@ -144,8 +156,17 @@ fn axis_named(field: &str) -> Option<usize> {
     ["x", "y", "z"].iter().position(|&axis| axis == plain_name(field))
 }
 
-/// Some channels for some points of a cloud, given their indices and their positions in metres.
-type Channels<'a> = Box<dyn Fn(&[u32], &[[f64; 3]]) -> Vec<Vec<f32>> + Send + Sync + 'a>;
+/// Some points of a cloud. Windows see only these.
+pub(crate) struct Points<'a> {
+    pub indices: &'a [u32],
+    pub metres: &'a [[f64; 3]],
+    /// The positions that windows are laid over.
+    pub shape: &'a [[f64; 3]],
+    pub frame: Option<&'a Frame>,
+}
+
+/// Some channels for some points.
+type Channels<'a> = Box<dyn Fn(&Points) -> Vec<Vec<f32>> + Send + Sync + 'a>;
 
 /// A list of features, tied to the fields and statistics of one cloud.
 pub(crate) struct Extractor<'a> {
@@ -154,20 +175,20 @@ pub(crate) struct Extractor<'a> {
 
 impl<'a> Extractor<'a> {
     /// Fails if the cloud lacks a field that a feature needs.
-    pub fn new(features: &'a [Feature], cloud: &'a PointCloud) -> Result<Self> {
+    pub fn new(features: &'a [Feature], cloud: &'a PointCloud, excluded: &Excluded) -> Result<Self> {
         let is_read = |colour| features.iter().any(|feature| find_name(feature.fields().into_iter(), colour).is_some());
         ensure!(
             !(cloud.carried.is_painted && ["red", "green", "blue"].into_iter().any(is_read)),
             "its colours show its labels, and would give the network the answers. Name the scan's _vh_clean_2.ply \
              instead, which takes its labels from this file"
         );
-        Ok(Self { features: features.iter().map(|feature| bind(feature, cloud)).collect::<Result<_>>()? })
+        Ok(Self { features: features.iter().map(|feature| bind(feature, cloud, excluded)).collect::<Result<_>>()? })
     }
 
-    /// A row of values for each of the points. Windows see only these points.
-    pub fn rows(&self, points: &[u32], positions: &[[f64; 3]]) -> Vec<f32> {
-        let columns: Vec<Vec<f32>> = self.features.par_iter().flat_map_iter(|make| make(points, positions)).collect();
-        let mut rows = vec![0.0; points.len() * columns.len()];
+    /// A row of values for each of the points.
+    pub fn rows(&self, points: &Points) -> Vec<f32> {
+        let columns: Vec<Vec<f32>> = self.features.par_iter().flat_map_iter(|make| make(points)).collect();
+        let mut rows = vec![0.0; points.indices.len() * columns.len()];
         rows.par_chunks_mut(columns.len()).enumerate().with_min_len(4096).for_each(|(point, row)| {
             for (value, column) in row.iter_mut().zip(&columns) {
                 *value = if column[point].is_finite() { column[point] } else { 0.0 };
@@ -177,14 +198,14 @@ impl<'a> Extractor<'a> {
     }
 }
 
-fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>> {
+fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud, excluded: &Excluded) -> Result<Channels<'a>> {
     let heights = |windows: &'a [f64], height: fn(&[[f64; 3]], f64) -> Vec<f32>| -> Channels<'a> {
-        Box::new(move |_, positions| windows.par_iter().map(|&window| height(positions, window)).collect())
+        Box::new(move |points| windows.par_iter().map(|&window| height(points.shape, window)).collect())
     };
     Ok(match feature {
         Feature::Constant {} => per_point(|_| [1.0]),
         Feature::Field { field, scale, offset } => match axis_named(field) {
-            Some(axis) => Box::new(move |_, all| vec![all.iter().map(|p| (p[axis] * scale + offset) as f32).collect()]),
+            Some(axis) => Box::new(move |all| vec![all.metres.iter().map(|p| (p[axis] * scale + offset) as f32).collect()]),
             None => {
                 let field = cloud.require(field, "the feature `field`")?;
                 per_point(move |point| [field.at(point) * scale + offset])
@@ -194,12 +215,12 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
             let field = cloud.require_any(name, "the feature `array`")?;
             ensure!(field.width == *channels, "`{name}` has {} values per point, not {channels}", field.width);
             let value = move |point: u32, column| (field.column_at(point as usize, column) * scale + offset) as f32;
-            Box::new(move |points, _| (0..*channels).map(|k| points.iter().map(|&p| value(p, k)).collect()).collect())
+            Box::new(move |points| (0..*channels).map(|k| points.indices.iter().map(|&p| value(p, k)).collect()).collect())
         }
         Feature::Intensity { scale, offset } => {
             let field = cloud.require("intensity", "the feature `intensity`")?;
             // The highest quantile rather than the maximum, which one stray value would set.
-            let factor = match Ranks::of(field).0.last() {
+            let factor = match Ranks::of(field, excluded).0.last() {
                 Some(..=2.0) if field.scalar.is_float() => *scale,
                 Some(..=255.0) => scale / 255.0,
                 _ => scale / 65535.0,
@@ -207,12 +228,17 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
             per_point(move |point| [field.at(point) * factor + offset])
         }
         Feature::Normal { window: None } => normals::given(cloud)?,
-        Feature::Normal { window: Some(window) } => Box::new(|_, positions| shape::normals(positions, *window)),
+        Feature::Normal { window: Some(window) } => Box::new(|points| shape::normals(points.metres, *window)),
         Feature::Rank { field } => {
             let field = cloud.require(field, "the feature `rank`")?;
-            let ranks = Ranks::of(field);
-            per_point(move |point| [ranks.rank(field.at(point))])
+            ranked(field, excluded)
         }
+        Feature::Brightness {} => match cloud.field("intensity") {
+            Some(field) => ranked(field, excluded),
+            None => per_point(|_| [0.0]),
+        },
+        Feature::Echoes {} => per_point(pulses::echoes(cloud, excluded)),
+        Feature::Terrain {} => Box::new(|points| points.frame.expect("the feature asks for a frame").channels(points.metres)),
         Feature::Colour { scale, offset } => {
             let named = |name| cloud.require(name, "the feature `colour`").cloned();
             let channels = match cloud.unpacked_colour() {
@@ -234,20 +260,25 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud) -> Result<Channels<'a>>
         Feature::AboveLowest { windows } => heights(windows, height::above_lowest),
         Feature::AboveTerrain { windows } => heights(windows, height::above_terrain),
         Feature::BelowHighest { windows } => heights(windows, height::below_highest),
-        Feature::Shape { window } => Box::new(|_, positions| shape::of_surroundings(positions, *window)),
+        Feature::Shape { window } => Box::new(|points| shape::of_surroundings(points.shape, *window)),
     })
 }
 
 fn per_point<'a, const N: usize>(values: impl Fn(usize) -> [f64; N] + Send + Sync + 'a) -> Channels<'a> {
-    Box::new(move |points, _| (0..N).map(|k| points.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect())
+    Box::new(move |points| (0..N).map(|k| points.indices.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect())
+}
+
+fn ranked<'a>(field: &'a Field, excluded: &Excluded) -> Channels<'a> {
+    let ranks = Ranks::of(field, excluded);
+    per_point(move |point| [ranks.rank(field.at(point))])
 }
 
 /// Evenly spaced quantiles of a field.
 struct Ranks(Vec<f64>);
 
 impl Ranks {
-    fn of(field: &Field) -> Self {
-        let mut sample: Vec<f64> = field.values().step_by(1 + (field.points() >> 20)).filter(|v| !v.is_nan()).collect();
+    fn of(field: &Field, excluded: &Excluded) -> Self {
+        let mut sample: Vec<f64> = excluded.others(field.values()).step_by(1 + (field.points() >> 20)).filter(|v| !v.is_nan()).collect();
         sample.par_sort_unstable_by(f64::total_cmp);
         Self((0..1024).filter_map(|k| sample.get((2 * k + 1) * sample.len() / 2048).copied()).collect())
     }
@@ -265,7 +296,8 @@ mod tests {
 
     fn rows(feature: Feature, cloud: &PointCloud) -> Result<Vec<f32>> {
         let points: Vec<u32> = (0..cloud.len() as u32).collect();
-        Ok(Extractor::new(&[feature], cloud)?.rows(&points, cloud.positions()))
+        let points = Points { indices: &points, metres: cloud.positions(), shape: cloud.positions(), frame: None };
+        Ok(Extractor::new(&[feature], cloud, &Excluded::default())?.rows(&points))
     }
 
     #[test]
@@ -275,6 +307,20 @@ mod tests {
             cloud.set_field(Field::new::<u16>("intensity", values))?;
             assert_eq!(rows(Feature::Rank { field: "intensity".into() }, &cloud)?, expected);
         }
+        Ok(())
+    }
+
+    #[test]
+    fn echoes_say_only_what_a_file_tells() -> Result<()> {
+        let echoes = |numbers: [u8; 2], counts: [u8; 2]| {
+            let mut cloud = PointCloud::new(vec![[0.0; 3]; 2])?;
+            cloud.fields = vec![Field::new("return_number", numbers), Field::new("number_of_returns", counts)];
+            rows(Feature::Echoes {}, &cloud)
+        };
+        assert_eq!(echoes([1, 3], [1, 4])?, [1.0, 1.0, -1.0, -1.0, -1.0, 1.0]);
+        assert_eq!(echoes([1, 3], [0, 0])?, [0.0, 1.0, 0.0, 0.0, -1.0, 0.0]);
+        assert_eq!(echoes([1, 1], [1, 1])?, [0.0; 6]);
+        assert_eq!(rows(Feature::Echoes {}, &PointCloud::new(vec![[0.0; 3]])?)?, [0.0; 3]);
         Ok(())
     }
 

@@ -26,8 +26,8 @@ impl Picture {
     /// A row for each true class, with the percentage of its points that went to each class, and its IoU.
     pub fn of_confusion(confusion: &Confusion, config: &Config) -> Self {
         let classes = confusion.rows().len();
-        let label = |(index, class): (usize, &crate::config::Class)| format!("{:>3} {:.24}", index + 1, class.name);
-        let labels: Vec<String> = config.classes.iter().enumerate().map(label).collect();
+        let label = |class: &crate::config::Class| format!("{:>3} {:.24}", class.codes[0], class.name);
+        let labels: Vec<String> = config.classes.iter().map(label).collect();
         let cell = [6 * LETTER_WIDTH, if classes > 12 { LINE_HEIGHT } else { 44 }];
         let left = labels.iter().map(|label| text_width(label)).max().unwrap_or(0) + 2 * LETTER_WIDTH;
         let top = 3 * LINE_HEIGHT;
@@ -38,10 +38,10 @@ impl Picture {
         picture.text([left + classes * cell[0], 2 * LINE_HEIGHT], "   IoU", INK);
 
         for (class, ((row, iou), label)) in confusion.rows().iter().zip(confusion.iou()).zip(&labels).enumerate() {
-            let (y, total) = (top + class * cell[1], row.iter().sum::<u64>().max(1));
+            let (y, total) = (top + class * cell[1], (row.iter().sum::<u64>() + confusion.unclassed()[class]).max(1));
             let baseline = y + (cell[1] - 20) / 2;
             picture.text([0, baseline], label, INK);
-            picture.text([left + class * cell[0], 2 * LINE_HEIGHT], &format!("{:^6}", class + 1), INK);
+            picture.text([left + class * cell[0], 2 * LINE_HEIGHT], &format!("{:^6}", config.classes[class].codes[0]), INK);
             picture.text(
                 [left + classes * cell[0], baseline],
                 &iou.map_or("     -".into(), |v| format!("{v:6.1}")),

@@ -1,10 +1,13 @@
 //! A labelled cloud from above and at an angle.
 
+use hashbrown::HashMap;
+
 use super::{Colour, FAINT, INK, LINE_HEIGHT, PAPER, Picture, class_colours, mix, text_width};
 use crate::cloud::is_finite;
+use crate::codes::{HIGH_NOISE, LOW_NOISE};
 use crate::error::ensure;
 use crate::labels::{NO_CLASS, classes_of};
-use crate::{PointCloud, Prediction, Result};
+use crate::{PointCloud, Prediction, Result, limits};
 
 const PANEL_HEIGHT: usize = 560;
 const ABOVE_WIDTH: usize = 560;
@@ -15,6 +18,7 @@ const WIDTH: usize = ABOVE_WIDTH + ANGLED_WIDTH + 3 * GAP;
 const OVERSAMPLING: usize = 2;
 const RIGHT: Colour = [205, 208, 212];
 const WRONG: Colour = [226, 20, 110];
+const NOISE: Colour = [170, 40, 200];
 const UNSCORED: Colour = [150, 180, 215];
 
 impl Picture {
@@ -27,21 +31,31 @@ impl Picture {
     pub fn of_errors(cloud: &PointCloud, prediction: &Prediction) -> Result<Self> {
         let (view, truth) = (View::new(cloud, prediction)?, classes_of(cloud, &prediction.config)?);
         let colour = |point: usize| match truth[point] {
-            NO_CLASS => UNSCORED,
+            class if class == NO_CLASS || prediction.classes[point] == NO_CLASS => UNSCORED,
             class if class == prediction.classes[point] => RIGHT,
             _ => WRONG,
         };
         let mut legend = vec![("right", RIGHT), ("wrong", WRONG)];
-        legend.extend(truth.contains(&NO_CLASS).then_some(("not scored", UNSCORED)));
+        legend.extend((truth.contains(&NO_CLASS) || prediction.classes.contains(&NO_CLASS)).then_some(("not scored", UNSCORED)));
         Ok(stack(&[class_row(&view, prediction), view.row(&colour, &legend)]))
     }
 }
 
 fn class_row(view: &View, prediction: &Prediction) -> Picture {
-    let colours = class_colours(&prediction.config);
-    let names = prediction.config.classes.iter().map(|class| class.name.as_str());
-    let colour = |point: usize| colours.get(usize::from(prediction.classes[point])).copied().unwrap_or(FAINT);
-    view.row(&colour, &names.zip(colours.iter().copied()).collect::<Vec<_>>())
+    let (config, class_colours) = (&prediction.config, class_colours(&prediction.config));
+    let class_of: HashMap<u16, u8> = prediction.codes().zip(prediction.classes.iter().copied()).collect();
+    let colour_of = |code: u16| match config.class_of(code).or((class_of[&code] != NO_CLASS).then_some(class_of[&code].into())) {
+        _ if config.class_of(code).is_none() && [LOW_NOISE, HIGH_NOISE].contains(&code) => NOISE,
+        // A class's further codes are darker.
+        Some(class) if config.classes[class].codes[1..].contains(&code) => mix(class_colours[class], INK, 0.25),
+        Some(class) => class_colours[class],
+        None => FAINT,
+    };
+    let tally = prediction.tally();
+    let colours: HashMap<u16, Colour> = tally.iter().map(|&(code, ..)| (code, colour_of(code))).collect();
+    let names: Vec<String> = tally.iter().take(limits::CLASSES).map(|(code, name, _)| format!("{code} {name}")).collect();
+    let legend = names.iter().zip(&tally).map(|(name, (code, ..))| (name.as_str(), colours[code]));
+    view.row(&|point| colours[&prediction.codes[point]], &legend.collect::<Vec<_>>())
 }
 
 fn stack(rows: &[Picture]) -> Picture {

@@ -1,6 +1,7 @@
 //! Labelling clouds of any size with a model.
 
 mod file;
+mod finish;
 mod outputs;
 mod view;
 
@@ -14,17 +15,20 @@ use candle_minkowski::{Features, Mode, Precision, TensorField};
 use candle_nn::VarBuilder;
 use rayon::prelude::*;
 
-pub use self::file::{FileOptions, Replace};
+pub use self::file::{CodeRules, FileOptions, Replace, Tiles};
 use self::outputs::Kept;
 use self::view::View;
 use crate::blocks::{Block, Blocks};
+use crate::codes::code_of;
 use crate::config::{Quantity, Segmenting};
 use crate::error::{bail, ensure};
+use crate::excluded::Excluded;
+use crate::experience::Experience;
 use crate::features::normal_channels;
 use crate::input::Input;
-use crate::labels::NO_CLASS;
+use crate::labels::{NO_CLASS, written_codes};
 use crate::network::{self, AnyNetwork, PointNetwork};
-use crate::{Config, Error, Model, Outputs, PointCloud, Prediction, Result, StockNetwork};
+use crate::{Config, Error, Field, Model, Outputs, PointCloud, Prediction, Result, StockNetwork};
 
 pub(crate) const LOGITS: &str = "logits";
 pub(crate) const EMBEDDING: &str = "embedding";
@@ -33,14 +37,10 @@ pub(crate) const EMBEDDING: &str = "embedding";
 ///
 /// ```
 /// use candle_core::{DType, Device};
-/// use candle_minkowski_scene::{Field, Model, Segmenter, synthetic};
+/// use candle_minkowski_scene::{Model, Segmenter, synthetic};
 ///
 /// let segmenter = Segmenter::new(&Model::built_in()?, DType::F32, &Device::Cpu)?;
-/// let mut cloud = synthetic::town(0, 1);
-/// // The built-in model reads three fields that every LAS file has.
-/// for name in ["intensity", "return_number", "number_of_returns"] {
-///     cloud.set_field(Field::new(name, vec![1u8; cloud.len()]))?;
-/// }
+/// let cloud = synthetic::town(0, 1);
 /// let prediction = segmenter.segment(&cloud)?;
 /// assert_eq!(prediction.codes().len(), cloud.len());
 /// # Ok::<(), candle_minkowski_scene::Error>(())
@@ -51,6 +51,17 @@ pub struct Segmenter {
     dtype: DType,
     device: Device,
     kept: Vec<Quantity>,
+    experience: Option<Experience>,
+}
+
+/// What one call asks for beyond the config.
+#[derive(Default)]
+struct Wishes<'a> {
+    /// The codes that the points have.
+    earlier: Option<&'a Field>,
+    /// Those of them that stay.
+    keep: &'a [u16],
+    heights: bool,
 }
 
 enum Network {
@@ -86,7 +97,7 @@ impl Segmenter {
     }
 
     fn running(network: Network, model: &Model, dtype: DType, device: &Device) -> Self {
-        Self { config: Arc::new(model.config().clone()), network, dtype, device: device.clone(), kept: Vec::new() }
+        Self { config: Arc::new(model.config().clone()), network, dtype, device: device.clone(), kept: Vec::new(), experience: model.experience.clone() }
     }
 
     /// Chooses what each [`Prediction::output`] can give: `logits`, the name of a [head](Config::heads), or the stock
@@ -117,7 +128,7 @@ impl Segmenter {
         }
     }
 
-    /// Changes the size of blocks, their margin or the number of views.
+    /// Changes how clouds are cut up, and what is made of the network's answers.
     pub fn set_segmenting(&mut self, segmenting: Segmenting) -> Result<()> {
         let mut config = Config::clone(&self.config);
         config.segmenting = segmenting;
@@ -126,7 +137,7 @@ impl Segmenter {
         Ok(())
     }
 
-    /// Gives every finite point a class.
+    /// Gives a class to every finite point that is not withheld or noise already.
     pub fn segment(&self, cloud: &PointCloud) -> Result<Prediction> {
         self.segment_with_progress(cloud, |_, _| ControlFlow::Continue(()))
     }
@@ -136,25 +147,50 @@ impl Segmenter {
     pub fn segment_with_progress(
         &self,
         cloud: &PointCloud,
-        mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+        progress: impl FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<Prediction> {
-        let blocks = Blocks::new(cloud, &self.config)?;
-        let (mut classes, mut confidence) = (vec![NO_CLASS; cloud.len()], vec![0.0; cloud.len()]);
-        let mut kept = self.kept.iter().map(|quantity| Kept::new(quantity, cloud.len())).collect::<Result<Vec<_>>>()?;
-        let (mut done, total) = (0, cloud.finite_points());
+        self.predict(cloud, &Wishes { earlier: cloud.field(&self.config.label_field), ..Wishes::default() }, progress)
+    }
+
+    fn predict(&self, cloud: &PointCloud, wishes: &Wishes, progress: impl FnMut(usize, usize) -> ControlFlow<()>) -> Result<Prediction> {
+        let excluded = Excluded::new(cloud, &self.config, self.config.segmenting.all_points);
+        let mut prediction = self.classify(cloud, &excluded, progress)?;
+        let earlier = wishes.earlier.into_iter().flat_map(Field::values).map(code_of).take(cloud.own_len());
+        for (point, code) in earlier.enumerate().filter_map(|(point, code)| Some((point, code?))) {
+            if excluded.contains(point) || wishes.keep.contains(&code) {
+                (prediction.classes[point], prediction.codes[point], prediction.confidence[point]) = (NO_CLASS, code, 0.0);
+            }
+        }
+        finish::finish(&mut prediction, cloud, &excluded, wishes.heights)?;
+        let doubts = |known: &Experience| Some(known.doubts(&Experience::of(cloud, &self.config, &excluded)?));
+        prediction.warnings = self.experience.as_ref().and_then(doubts).unwrap_or_default();
+        Ok(prediction)
+    }
+
+    /// What the network says.
+    fn classify(&self, cloud: &PointCloud, excluded: &Excluded, mut progress: impl FnMut(usize, usize) -> ControlFlow<()>) -> Result<Prediction> {
+        let (blocks, points) = (Blocks::new(cloud, &self.config, excluded)?, cloud.own_len());
+        let (mut classes, mut confidence) = (vec![NO_CLASS; points], vec![0.0; points]);
+        let mut kept = self.kept.iter().map(|quantity| Kept::new(quantity, points)).collect::<Result<Vec<_>>>()?;
+        let (mut done, total, banded) = (0, blocks.points(), finish::banded_classes(&self.config));
         progress(done, total).continue_value().ok_or(Error::Interrupted)?;
+        let best_of = |best: usize, class: usize, row: &[f32]| if row[class] > row[best] { class } else { best };
         for block in blocks {
-            let probabilities = self.probabilities(&block, &mut kept)?;
-            for (&point, row) in block.own.iter().zip(probabilities.chunks_exact(self.config.classes.len())) {
-                let best = (0..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best });
+            let mut probabilities = self.probabilities(&block, &mut kept)?;
+            for (&point, row) in block.own.iter().zip(probabilities.chunks_exact_mut(self.config.classes.len())) {
+                if let Some(likeliest) = banded.iter().copied().reduce(|best, class| best_of(best, class, row)) {
+                    row[likeliest] = banded.iter().map(|&class| row[class]).sum::<f32>().clamp(0.0, 1.0);
+                }
+                let best = (0..row.len()).fold(0, |best, class| best_of(best, class, row));
                 ensure!(row[best].is_finite(), "the network's scores overflowed in {:?}", self.dtype);
                 (classes[point as usize], confidence[point as usize]) = (best as u8, row[best]);
             }
             done += block.own.len();
             progress(done, total).continue_value().ok_or(Error::Interrupted)?;
         }
-        let outputs = kept.into_iter().map(Kept::finish).collect::<Result<_>>()?;
-        Ok(Prediction { config: self.config.clone(), classes, confidence, outputs })
+        let (outputs, first_codes) = (kept.into_iter().map(Kept::finish).collect::<Result<_>>()?, written_codes(&self.config));
+        let (config, codes) = (self.config.clone(), classes.iter().map(|&class| first_codes[usize::from(class)]).collect());
+        Ok(Prediction { config, classes, codes, confidence, heights: None, warnings: Vec::new(), outputs })
     }
 
     /// A row for each of the block's own points, averaged over the views, as is what goes into `kept`.

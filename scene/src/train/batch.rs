@@ -12,6 +12,7 @@ use super::crop::Crop;
 use super::sampler::Sampler;
 use crate::Result;
 use crate::config::{Quantity, Training};
+use crate::experience::Experience;
 use crate::input::Input;
 use crate::labels::{NO_CLASS, label_sets};
 use crate::network::{columns, named};
@@ -78,6 +79,7 @@ impl Batch {
 /// The batches of a run, in order, from [`Trainer::batches`]. Skipping some, as a resumed loop does, costs nothing.
 pub struct Batches<'a> {
     pub(super) sampler: Sampler<'a>,
+    pub(super) experience: Option<Experience>,
     targets: Vec<Quantity>,
     objective: Arc<Objective>,
     replicas: Option<Arc<dyn AllReduce>>,
@@ -87,7 +89,7 @@ pub struct Batches<'a> {
 }
 
 impl<'a> Batches<'a> {
-    pub(super) fn new(trainer: &Trainer<'a>, sampler: Sampler<'a>) -> Result<Self> {
+    pub(super) fn new(trainer: &Trainer<'a>, sampler: Sampler<'a>, experience: Option<Experience>) -> Result<Self> {
         let Trainer { config, device, dtype, .. } = trainer;
         let (training, replicas) = (&config.training, trainer.replicas());
         let class_weights = Tensor::from_iter(config.classes.iter().map(|class| class.weight.unwrap_or(1.0)), device)?;
@@ -95,6 +97,7 @@ impl<'a> Batches<'a> {
         let loss = loss.label_smoothing(training.label_smoothing).label_sets(label_sets(config)?);
         Ok(Self {
             sampler,
+            experience,
             targets: trainer.target_quantities(),
             objective: Arc::new(Objective {
                 training: training.clone(),

@@ -31,6 +31,8 @@ pub struct Checkpoint {
     pub position: Position,
     /// The order in which crops pick among the classes.
     pub class_order: Vec<usize>,
+    /// Whether the run learns from withheld points and noise too.
+    pub all_points: bool,
     pub state: State,
 }
 
@@ -51,6 +53,9 @@ struct CheckpointFile {
     /// Without one, it is that of the config.
     #[serde(default)]
     class_order: Option<Vec<usize>>,
+    /// Without one, it does.
+    #[serde(default)]
+    all_points: Option<bool>,
 }
 
 impl Description for CheckpointFile {
@@ -66,13 +71,13 @@ impl Checkpoint {
         }
         let (config, dtype) = (self.config.to_toml()?, self.dtype.as_str().into());
         let (data, position, class_order) = (self.data, self.position, Some(self.class_order.clone()));
-        archive::write(path, &CheckpointFile { config, dtype, data, position, class_order }, &tensors)
+        archive::write(path, &CheckpointFile { config, dtype, data, position, class_order, all_points: Some(self.all_points) }, &tensors)
     }
 
     /// Reads the checkpoint of a run, and fails unless that run had these settings.
     pub fn read(path: &Path, config: &Config, dtype: DType) -> Result<Self> {
         let read = || {
-            let (CheckpointFile { config: saved, dtype: used, data, position, class_order }, tensors) =
+            let (CheckpointFile { config: saved, dtype: used, data, position, class_order, all_points }, tensors) =
                 archive::read(path)?;
             ensure!(used == dtype.as_str(), "this run was started in {used:.8}: resume it with the same precision");
             let mut saved = Config::from_toml(&saved)?;
@@ -97,7 +102,7 @@ impl Checkpoint {
                     .collect()
             };
             let state = State { weights: part(WEIGHTS), optimizer: part(OPTIMIZER), average: part(AVERAGE) };
-            Ok(Self { config: saved, dtype, data, position, class_order, state })
+            Ok(Self { config: saved, dtype, data, position, class_order, all_points: all_points.unwrap_or(true), state })
         };
         read().in_file(path)
     }

@@ -19,6 +19,8 @@ pub enum Event<'a> {
         /// Its points.
         cloud: &'a PointCloud,
     },
+    /// A variant of a cloud or a landscape has been made. This comes so that a `Break` need not wait for all of them.
+    Preparing,
     /// The run begins from another model.
     FineTuning(&'a Transfer),
     /// Everything is checked, and the steps begin.

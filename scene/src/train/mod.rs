@@ -17,6 +17,7 @@ mod sampler;
 mod source;
 mod store;
 mod transfer;
+mod variants;
 
 use std::any::{TypeId, type_name};
 use std::ops::ControlFlow;
@@ -214,7 +215,7 @@ impl<'a> Trainer<'a> {
     /// your own.
     pub fn batches(&self) -> Result<Batches<'a>> {
         self.check_data()?;
-        self.load(&[], &self.class_order(), &mut |_| ControlFlow::Continue(()))
+        self.load(&[], &self.class_order(), self.config.training.all_points, &mut |_| ControlFlow::Continue(()))
     }
 
     fn check_data(&self) -> Result<()> {

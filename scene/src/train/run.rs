@@ -15,6 +15,7 @@ use super::load::Progress;
 use super::{Batch, Batches, Event, Step, Trainer};
 use crate::config::Quantity;
 use crate::error::{InFile, ensure};
+use crate::experience::Experience;
 use crate::segment::LOGITS;
 use crate::{Confusion, Error, Model, Result, Segmenter, memory};
 
@@ -39,7 +40,8 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     let mut learner = Learner::new(trainer, checkpoint.is_some())?;
     let class_order = checkpoint.as_ref().map_or_else(|| trainer.class_order(), |saved| saved.class_order.clone());
     let validation = if trainer.rank() == 0 { trainer.validation.as_slice() } else { &[] };
-    let batches = trainer.load(validation, &class_order, progress)?;
+    let all_points = checkpoint.as_ref().map_or(config.training.all_points, |saved| saved.all_points);
+    let batches = trainer.load(validation, &class_order, all_points, progress)?;
     trainer.check_memory(batches.sampler.estimate())?;
     let (store, mut position) = (&batches.sampler.store, Position::default());
     if let (Some(checkpoint), Some(path)) = (checkpoint, saved) {
@@ -62,6 +64,7 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
         trainer,
         batches: &batches,
         class_order,
+        all_points,
         learner,
         folder,
         position,
@@ -101,6 +104,7 @@ struct Run<'a> {
     trainer: &'a Trainer<'a>,
     batches: &'a Batches<'a>,
     class_order: Vec<usize>,
+    all_points: bool,
     learner: Learner<'a>,
     /// Only rank 0 has it.
     folder: Option<RunFolder>,
@@ -196,6 +200,7 @@ impl Run<'_> {
             data: self.batches.sampler.store.fingerprint,
             position: self.position,
             class_order: self.class_order.clone(),
+            all_points: self.all_points,
             state: self.learner.state(self.position.step)?,
         };
         checkpoint.write(&folder.file(CHECKPOINT))?;
@@ -232,7 +237,10 @@ impl Run<'_> {
         let mut config = self.trainer.config.clone();
         // A run that starts from this model and its config is to keep what these parts have learnt.
         config.training.fresh.clear();
-        Ok(Model::new(config, weights)?.of_network(self.trainer.network_name))
+        let mut model = Model::new(config, weights)?.of_network(self.trainer.network_name);
+        let earlier = self.trainer.start.and_then(|start| start.experience.clone());
+        model.experience = Experience::join(earlier, self.batches.experience.clone());
+        Ok(model)
     }
 
     fn finish(mut self) -> Result<Model> {

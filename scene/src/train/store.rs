@@ -14,7 +14,7 @@ use super::fingerprint::Fingerprint;
 use crate::blocks::{Block, Blocks, WIDEST};
 use crate::error::{InFile, ensure};
 use crate::field::leading;
-use crate::labels::{NO_CLASS, labels_of};
+use crate::labels::NO_CLASS;
 use crate::{Config, PointCloud, Result};
 
 /// Patches along the side of a crop.
@@ -32,7 +32,7 @@ struct Patch {
     voxels: usize,
 }
 
-/// The patches of a cloud, by the square that they lie in.
+/// The patches of a cloud, or of a part of it with a space of its own, by the square that they lie in.
 type Scene = BTreeMap<[i64; 2], Vec<Patch>>;
 
 /// A square of a scene that has points of some class.
@@ -82,27 +82,40 @@ impl<'a> StoreBuilder<'a> {
         Ok(Self { config, store, length: 0, spots: vec![Default::default(); config.classes.len() + 1] })
     }
 
-    /// Each of `targets` has a row per point.
-    pub fn add(&mut self, cloud: &PointCloud, targets: &[Vec<f32>]) -> Result<()> {
-        let labels = labels_of(cloud, self.config)?;
-        let mut scene = Scene::new();
-        let mut counts = BTreeMap::new();
-        for block in Blocks::new(cloud, self.config)? {
-            self.add_block(&block, &labels, targets, &mut scene, &mut counts)?;
+    /// Adds the blocks of a cloud. `labels` and each of `targets` have a row per point. `weight` scales its odds.
+    pub fn add(&mut self, blocks: Blocks, labels: &[u8], targets: &[Vec<f32>], weight: f64) -> Result<()> {
+        let (mut scene, mut counts, mut blocks) = (Scene::new(), BTreeMap::new(), blocks.peekable());
+        if blocks.peek().is_none() {
+            self.store.scenes.push(Scene::new());
         }
+        while let Some(block) = blocks.next() {
+            self.add_block(&block, labels, targets, &mut scene, &mut counts)?;
+            if blocks.peek().is_none_or(|next| next.space != block.space) {
+                self.add_scene(std::mem::take(&mut scene), std::mem::take(&mut counts), weight);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes note of a cloud that the user gave, which the others were made from.
+    pub fn record(&mut self, cloud: &PointCloud, labels: impl Iterator<Item = u8>, targets: &[Vec<f32>]) {
         self.store.fingerprint.add_fields(cloud, self.config);
         self.store.fingerprint.add_values(targets.iter().flatten().map(|&value| value.into()));
+        for label in labels {
+            self.store.class_points.get_mut(usize::from(label)).into_iter().for_each(|count| *count += 1);
+        }
+    }
+
+    fn add_scene(&mut self, scene: Scene, counts: BTreeMap<(u8, [i64; 2]), u64>, weight: f64) {
         let mut totals = vec![0; self.spots.len()];
         counts.iter().for_each(|(&(class, _), count)| totals[usize::from(class)] += count);
         for ((class, square), count) in counts {
             // A scene is drawn by the square root of its points of a class, so that small ones still count.
             let (spots, odds) = &mut self.spots[usize::from(class)];
             spots.push(Spot { scene: self.store.scenes.len(), square });
-            odds.push(count as f64 / (totals[usize::from(class)] as f64).sqrt());
+            odds.push(weight * count as f64 / (totals[usize::from(class)] as f64).sqrt());
         }
-        self.store.class_points.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
         self.store.scenes.push(scene);
-        Ok(())
     }
 
     fn add_block(

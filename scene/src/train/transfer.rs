@@ -7,7 +7,7 @@ use candle_minkowski::nn::{Parameters, Weights};
 
 use super::Trainer;
 use super::parts::Parts;
-use crate::config::{Class, Feature};
+use crate::config::{Class, Feature, Quantity};
 use crate::error::{bail, ensure};
 use crate::names::plain_name;
 use crate::stock::HEADS;
@@ -62,8 +62,14 @@ impl Trainer<'_> {
             let can_follow = !class_axes.is_empty() || !config.training.fresh.is_empty();
             ensure!(can_follow, "the classes differ from the model's, but no layer follows `config.classes`: {ADVICE}");
         }
+        // In a layer that holds the classes and all heads, the same rows would now mean other heads.
+        let mut joint = BTreeMap::new();
+        if config.heads != model.config().heads {
+            joint = self.growth(&own, |config| config.heads.push(Quantity::values("another", 1)))?;
+        }
         let mut taken = Weights::default();
         for (name, initial) in own.iter().filter(|(name, _)| !fresh.contain(name)) {
+            ensure!(!joint.contains_key(name), "the heads differ from the model's, and share the tensor {name}: {ADVICE}");
             let old = match model.weights().get(name) {
                 Ok(old) => old.to_dtype(initial.dtype())?.to_device(initial.device())?,
                 Err(_) if is_head(name) => continue,

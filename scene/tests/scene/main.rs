@@ -10,5 +10,6 @@ mod outputs;
 mod real_data;
 mod segmenting;
 mod support;
+mod surveys;
 mod text;
 mod training;

@@ -144,7 +144,11 @@ fn las_files_of_the_real_data_change_only_in_their_classes() -> Result<()> {
 #[test]
 fn the_built_in_model_has_the_settings_of_its_recipe() -> Result<()> {
     let recipe = Config::preset(Preset::Aerial).merged_with(include_str!("../../models/aerial.toml"))?;
-    assert_eq!(Model::built_in()?.config(), &recipe);
+    let stored = Model::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("models/aerial.safetensors"))?;
+    assert_eq!(stored.config(), &recipe);
+    let mut to_fine_tune = Config::preset(Preset::Aerial);
+    to_fine_tune.segmenting = recipe.segmenting;
+    assert_eq!(Model::built_in()?.config(), &to_fine_tune);
     Ok(())
 }
 

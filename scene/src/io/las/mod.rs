@@ -12,7 +12,10 @@ mod header;
 mod placing;
 mod points;
 mod relabel;
+mod wkt;
 mod writer;
+
+use std::path::Path;
 
 pub use create::create;
 pub use grid::{Grid, on_grid};
@@ -25,6 +28,15 @@ use crate::carried::Origin;
 use crate::field::leading;
 use crate::names::find_name;
 use crate::{PointCloud, Result};
+
+/// The two corners of the box that a file's header states, in its units, unless the writer left that empty.
+pub fn corners(path: &Path) -> Result<Option<PointCloud>> {
+    let header = Header::read(&mut Input::open(path)?)?;
+    let raw = &header.raw;
+    let mut corners = PointCloud::new(vec![[raw.min_x, raw.min_y, 0.0], [raw.max_x, raw.max_y, 0.0]])?;
+    crs::apply(&header, &mut corners);
+    Ok((raw.min_x < raw.max_x && raw.min_y < raw.max_y).then_some(corners))
+}
 
 /// Reads the positions, and the `wanted` fields or else all.
 pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
@@ -61,7 +73,7 @@ pub fn read(mut input: Input, wanted: Option<&[&str]>) -> Result<PointCloud> {
 
     let mut cloud = PointCloud::new(positions)?;
     cloud.fields = attributes.iter().zip(fields).map(|(attribute, stored)| attribute.interpret(stored)).collect();
-    cloud.take_units(crs::units(&header));
+    crs::apply(&header, &mut cloud);
     cloud.carried.names = Some(names);
     cloud.carried.origin = Origin::Las([0, 1, 2].map(|axis| grid::decimals(scale[axis], offset[axis])));
     cloud.carried.unread.extend(crs::is_stated(&header).then(|| "the coordinate system".into()));

@@ -30,9 +30,9 @@ impl Original {
         attributes::classification(self.header.format()).mask().unwrap_or(u8::MAX)
     }
 
-    /// Fails if a copy could not have a field like this as one more attribute.
-    pub fn check_room(&mut self, field: &Field) -> Result<()> {
-        self.header_with(Some(field)).map(drop)
+    /// Fails if a copy could not have fields like these as more attributes.
+    pub fn check_room(&mut self, extra: &[Field]) -> Result<()> {
+        self.header_with(extra).map(drop)
     }
 
     /// What a copy lacks.
@@ -47,13 +47,13 @@ impl Original {
         notes
     }
 
-    /// Writes a copy with `codes` as its classification, and with `extra` as one more attribute.
+    /// Writes a copy with `codes` as its classification, and with `extra` as more attributes.
     pub fn relabel<W: Write + Seek + Send + Sync>(
         mut self,
         output: &mut W,
         compress: bool,
         codes: &[u8],
-        extra: Option<&Field>,
+        extra: &[Field],
     ) -> Result<()> {
         ensure!(self.header.points == codes.len(), "the input changed while it was being labelled");
         let class = attributes::classification(self.header.format());
@@ -64,7 +64,7 @@ impl Original {
                 for record in batch.chunks_exact_mut(self.header.record_size()) {
                     class.write(record, &[codes[point]]);
                     copy.extend_from_slice(record);
-                    copy.extend_from_slice(extra.map_or(&[], |field| field.bytes_of(point)));
+                    extra.iter().for_each(|field| copy.extend_from_slice(field.bytes_of(point)));
                     point += 1;
                 }
                 sink(&copy)
@@ -73,10 +73,12 @@ impl Original {
     }
 
     /// The header for records that end with `extra`.
-    fn header_with(&mut self, extra: Option<&Field>) -> Result<Header> {
+    fn header_with(&mut self, extra: &[Field]) -> Result<Header> {
         self.input.reader.rewind()?;
         let mut header = Header::read(&mut self.input)?;
-        let Some(field) = extra else { return Ok(header) };
+        if extra.is_empty() {
+            return Ok(header);
+        }
         let has_extra = header.record_size() > attributes::standard_size(header.format());
         let mut descriptors = if has_extra { header.descriptors() } else { Vec::new() };
         // Descriptors carry no offsets, so the bytes before ours must all be described.
@@ -85,7 +87,7 @@ impl Original {
             let bytes = u8::try_from(rest.width).map_err(|_| Error::invalid("the input has too many extra bytes"))?;
             descriptors.extend(attributes::opaque_descriptor(UNDESCRIBED, bytes));
         }
-        descriptors.extend(attributes::descriptor(&field.name, field.scalar));
+        descriptors.extend(extra.iter().flat_map(|field| attributes::descriptor(&field.name, field.scalar)));
 
         // All go into one record, since most readers look at no other.
         let place = header.records.iter().position(|record| header::is(record, EXTRA_BYTES));
@@ -93,7 +95,7 @@ impl Original {
             records.retain(|record| !header::is(record, EXTRA_BYTES));
         }
         header.records.insert(place.unwrap_or(header.records.len()), header::record(EXTRA_BYTES, descriptors)?);
-        let size = u16::try_from(header.record_size() + field.stride());
+        let size = u16::try_from(header.record_size() + extra.iter().map(Field::stride).sum::<usize>());
         header.raw.point_data_record_length = size.map_err(|_| Error::invalid("the point records are full"))?;
         Ok(header)
     }

@@ -1,10 +1,11 @@
-//! Labelled scenes that need no data: small towns as an airborne lidar would see them.
+//! Small towns as an airborne lidar would see them.
 
 use std::f64::consts::TAU;
 
 use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
 
+use super::footprint::Footprint;
 use crate::{Config, Field, PointCloud, Units};
 
 const GROUND: u8 = 2;
@@ -20,7 +21,7 @@ const DENSITY: f64 = 12.0;
 
 /// Classes and a short schedule for the scenes of [`town`].
 pub fn config() -> Config {
-    Config::from_toml(include_str!("../presets/demo.toml")).expect("presets are valid")
+    Config::from_toml(include_str!("../../presets/demo.toml")).expect("presets are valid")
 }
 
 /// A town of `plots` by `plots` plots of 20 m on rolling ground, labelled in the field `classification`.
@@ -49,27 +50,6 @@ pub fn town(seed: u64, plots: u8) -> PointCloud {
     cloud.fields.push(Field::new("classification", town.labels));
     cloud.set_units(Units::METRES);
     cloud
-}
-
-/// A rectangle on the ground.
-#[derive(Clone, Copy)]
-struct Footprint {
-    centre: [f64; 2],
-    half: [f64; 2],
-    angle: f64,
-}
-
-impl Footprint {
-    /// The place at `along` and `across`, each from -1 to 1.
-    fn at(&self, along: f64, across: f64) -> [f64; 2] {
-        let ((sin, cos), u, v) = (self.angle.sin_cos(), along * self.half[0], across * self.half[1]);
-        [self.centre[0] + u * cos - v * sin, self.centre[1] + u * sin + v * cos]
-    }
-
-    fn contains(&self, [x, y]: [f64; 2]) -> bool {
-        let ((sin, cos), x, y) = (self.angle.sin_cos(), x - self.centre[0], y - self.centre[1]);
-        (x * cos + y * sin).abs() < self.half[0] && (y * cos - x * sin).abs() < self.half[1]
-    }
 }
 
 struct Town {
@@ -105,7 +85,7 @@ impl Town {
         let footprints = std::mem::take(&mut self.footprints);
         for _ in 0..(PLOT * PLOT * DENSITY) as usize {
             let place = self.near(centre, PLOT / 2.0);
-            if !footprints.iter().any(|footprint| footprint.contains(place)) {
+            if !footprints.iter().any(|footprint| footprint.contains(place, 0.0)) {
                 self.measure(place, self.elevation(place), GROUND);
             }
         }
