@@ -10,11 +10,17 @@ pub use candle_core;
 pub use candle_minkowski_coordinate_map::{
     AxisExtent, CoordinateMapKey, CoordinateMapManager, Insertion, KernelMap, MapConfig, PerAxis, Target, Window,
 };
+#[cfg(feature = "nccl")]
+#[doc(hidden)]
+pub use candle_minkowski_kernels::Nccl;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use candle_minkowski_kernels::tuning;
 pub use candle_minkowski_kernels::{conv::cpu_instruction_set, storage::keep_freed_memory};
 pub use candle_minkowski_nn as nn;
 pub use candle_minkowski_sparse_tensor::{
     AllReduce, Broadcast, Features, Filter, FromDenseConfig, MissingCorners, Mode, Pooling, Precision, Profile,
-    ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField, ToDenseConfig, collate,
+    ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField, ToDenseConfig, backward, collate,
     sparse_quantize,
 };
 pub use candle_nn;

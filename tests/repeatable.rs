@@ -6,7 +6,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::*;
 use candle_minkowski::prelude::*;
-use candle_minkowski::{CoordinateMapManager, MapConfig, Precision, SparseTensor};
+use candle_minkowski::{CoordinateMapManager, MapConfig, Pooling, Precision, SparseTensor, Target, Window};
 use common::{assert_same_on_any_threads, cloud, on_each_device, random, values};
 
 fn bits<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<u64>> {
@@ -57,6 +57,50 @@ fn one_model_and_one_manager_serve_many_threads() -> Result<()> {
         assert!(threads.into_iter().all(|thread| thread.join().unwrap().unwrap()));
     });
     Ok(())
+}
+
+#[test]
+fn what_one_thread_cached_on_a_device_serves_the_others() -> Result<()> {
+    on_each_device(|device| {
+        let x = scene(150, 4)?.to_device(device)?;
+        let layer = Conv::new(3, 8, Window::cube([3; 3]), Parameters::new(0).frozen_builder(DType::F32, device))?;
+        // The first thread leaves the map and the packed weights, and does not wait for them.
+        let on_a_thread = || std::thread::scope(|scope| scope.spawn(|| layer.forward(&x)).join().unwrap());
+        let (first, second) = (on_a_thread()?, on_a_thread()?);
+        assert!(bits([second.features()])? == bits([first.features()])?);
+        Ok(())
+    })
+}
+
+#[test]
+fn announced_strides_give_the_maps_of_unannounced_ones() -> Result<()> {
+    on_each_device(|device| {
+        let levels = |announced: &[usize]| {
+            let coordinates = cloud(900, 3, 6, device)?;
+            let mut x = SparseTensor::new(random(&[coordinates.dim(0)?, 2], 0, DType::F32, device)?, &coordinates)?;
+            x.prepare_strides(announced)?;
+            let level = |_| {
+                x = x.pool(Pooling::Sum, &common::halving(), &Target::Natural)?;
+                Ok((x.coordinates()?.to_vec2::<i32>()?, bits([x.features()])?))
+            };
+            (0..3).map(level).collect::<Result<Vec<_>>>()
+        };
+        assert!(levels(&[2, 4, 8, 16])? == levels(&[])? && levels(&[8, 3])? == levels(&[])?);
+        Ok(())
+    })
+}
+
+#[test]
+fn coordinates_as_i64_work_in_candle_and_come_back() -> Result<()> {
+    on_each_device(|device| {
+        let features = random(&[2, 1], 0, DType::F32, device)?;
+        let x = SparseTensor::new(features.clone(), &Tensor::new(&[[0, i32::MIN], [1, 7]], device)?)?;
+        let moved = |by: i64| x.coordinates_i64()?.broadcast_add(&Tensor::new(&[0, by], device)?);
+        let y = SparseTensor::new(features.clone(), &moved(5)?)?;
+        assert_eq!(y.coordinates()?.to_vec2::<i32>()?, [[0, i32::MIN + 5], [1, 12]]);
+        common::assert_error(SparseTensor::new(features, &moved(-1)?), &["i32"]);
+        Ok(())
+    })
 }
 
 #[test]

@@ -215,13 +215,34 @@ impl CoordinateMapManager {
                 Some(finer) => self.timed(name, device, || finer.coarsened(&key.stride))?,
                 None => key.family.root.copy_to(device)?,
             };
-            if key.family.lineage.is_none() {
-                self.state.inserted.lock().note_use(&key.family, built.tensor_stride());
-            }
-            let mut maps = key.family.maps.lock();
-            if !maps.iter().any(|map| map.is_on(device) && map.tensor_stride() == built.tensor_stride()) {
-                maps.push(built);
-            }
+            self.keep(&key.family, built);
+        }
+    }
+
+    /// Builds the maps at these multiples of a key's tensor stride, if `device` gains by building them together.
+    #[doc(hidden)]
+    pub fn prepare_strides(&self, key: &CoordinateMapKey, factors: &[usize], device: &Device) -> Result<()> {
+        let mut keys = factors.iter().map(|&factor| self.stride(key, factor)).collect::<Result<Vec<_>>>()?;
+        let finer = self.map(key, device)?;
+        keys.retain(|key| !key.family.maps.lock().iter().any(|map| map.is(&key.stride, device)));
+        let strides: Vec<_> = keys.iter().map(|key| signed(&key.stride).to_vec()).collect();
+        if strides.is_empty() || device.is_cpu() {
+            return Ok(());
+        }
+        let sets =
+            self.timed(|| format!("map: strides {factors:?}"), device, || finer.set().coarsened_together(&strides))?;
+        sets.into_iter().flatten().for_each(|set| self.keep(&key.family, CoordinateMap::new(set)));
+        Ok(())
+    }
+
+    /// Another thread may have built the same map meanwhile; the first stays.
+    fn keep(&self, family: &Arc<Family>, built: Arc<CoordinateMap>) {
+        if family.lineage.is_none() {
+            self.state.inserted.lock().note_use(family, built.tensor_stride());
+        }
+        let mut maps = family.maps.lock();
+        if !maps.iter().any(|map| map.is(built.tensor_stride(), built.set().device())) {
+            maps.push(built);
         }
     }
 

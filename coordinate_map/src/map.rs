@@ -36,6 +36,10 @@ impl CoordinateMap {
         self.set.device().same_device(device)
     }
 
+    pub(crate) fn is(&self, stride: &[usize], device: &Device) -> bool {
+        self.tensor_stride() == stride && self.is_on(device)
+    }
+
     pub(crate) fn copy_to(&self, device: &Device) -> Result<Arc<Self>> {
         let coordinates = rows::transfer(self.set.coordinates(), device)?;
         Ok(Self::new(CoordinateSet::from_derived("to_device", &coordinates, self.set.stride())?.0))

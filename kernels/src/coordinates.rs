@@ -5,6 +5,7 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
+use crate::points::values::first_fault;
 use crate::rows::{self, packed};
 use crate::types::coordinates::{Built, Distinct};
 pub use crate::types::coordinates::{Merged, Span};
@@ -28,6 +29,7 @@ impl CoordinateSet {
     ///
     /// The set keeps a copy, so the caller may refill its buffer.
     pub fn new(op: &str, coordinates: &Tensor, stride: &[i32]) -> Result<(Self, Merged)> {
+        let coordinates = &narrowed(op, coordinates)?;
         Self::build(op, coordinates, stride, false)?.map(Self::assemble(stride)).or_else(|row| {
             let values = packed(coordinates)?.get(row)?.to_vec1::<i32>()?;
             if values[0] < 0 {
@@ -61,6 +63,32 @@ impl CoordinateSet {
         |Distinct { coordinates, table, merged }| (Self { coordinates, stride: stride.to_vec(), table }, merged)
     }
 
+    /// The sets of the rows rounded down to each of the positive `strides`, or `None` on a device that had better build
+    /// each from the one before. A GPU reads all their sizes back at once.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn coarsened_together(&self, strides: &[Vec<i32>]) -> Result<Option<Vec<Self>>> {
+        #[cfg(feature = "cuda")]
+        if self.device().is_cuda() {
+            use crate::cuda::coordinates::{STRIDE_AXES, coarsened};
+            strides.iter().try_for_each(|stride| checked("stride", &self.coordinates, stride).map(drop))?;
+            let (at_once, mut sets) =
+                ((STRIDE_AXES / self.stride.len()).min(crate::MAX_ROWS / self.rows().max(1)), Vec::new());
+            for strides in strides.chunks(at_once) {
+                let Ok(built) = coarsened(&self.coordinates, &Vec::from_iter(strides.iter().map(Vec::as_slice)))?
+                else {
+                    bail!("stride: a coordinate leaves the range of i32")
+                };
+                sets.extend(built.into_iter().zip(strides).map(|(Distinct { coordinates, table, .. }, stride)| Self {
+                    coordinates,
+                    stride: stride.clone(),
+                    table: Table::Cuda(table),
+                }));
+            }
+            return Ok(Some(sets));
+        }
+        Ok(None)
+    }
+
     /// The coordinates, one per row.
     pub fn coordinates(&self) -> &Tensor {
         &self.coordinates
@@ -84,7 +112,7 @@ impl CoordinateSet {
     /// The row of each query, or [`MISSING`].
     pub fn find(&self, queries: &Tensor) -> Result<Tensor> {
         check::device("find", "the queries", queries, self.device())?;
-        let queries = checked("find", queries, &self.stride)?;
+        let queries = checked("find", &narrowed("find", queries)?, &self.stride)?;
         match &self.table {
             Table::Cpu(table) => table.find(&queries),
             #[cfg(feature = "cuda")]
@@ -104,6 +132,17 @@ impl CoordinateSet {
         }
         let in_order = rows::sequence(self.rows(), 1, self.device())?;
         Ok(rows::positions_of(&self.find(&other.coordinates)?, |rows| rows.ne(&in_order))?.elem_count() == 0)
+    }
+}
+
+/// A user's coordinates may be `i64`, which is what candle can compute with on a GPU.
+fn narrowed(op: &str, coordinates: &Tensor) -> Result<Tensor> {
+    if coordinates.dtype() != DType::I64 {
+        return Ok(coordinates.clone());
+    }
+    match first_fault(coordinates, i32::MIN.into()..=i32::MAX.into(), false)? {
+        Some((at, value)) => bail!("{op}: the coordinates must be in the range of i32, but element {at:?} is {value}"),
+        None => rows::cast(coordinates, DType::I32),
     }
 }
 

@@ -65,12 +65,21 @@ pub mod points;
 pub mod rows;
 pub mod storage;
 
+/// The time of each CUDA kernel, and the tilings that a convolution can be given.
+#[cfg(feature = "cuda")]
+pub mod tuning {
+    pub use crate::cuda::tiling::{Product, Tile, Tiling};
+    pub use crate::cuda::timing::{KernelTime, time_kernels};
+}
+
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod types;
 
 pub use cpu::context::Context;
+#[cfg(feature = "nccl")]
+pub use cuda::nccl::Nccl;
 pub use types::view::{Operand, Out, View};
 
 /// The row index that stands for no row.

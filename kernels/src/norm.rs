@@ -5,7 +5,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use crate::View;
 use crate::check::{self, wide};
 use crate::rows::cast;
-pub use crate::types::norm::{Epilogue, Norm, Upstream};
+pub use crate::types::norm::{Epilogue, Norm, NormGradients, Running, Upstream};
 
 /// One value per channel, as a vector in the wide type of `dtype`.
 fn per_channel<'a>(name: &str, values: &View<'a>, channels: usize, dtype: DType, device: &Device) -> Result<View<'a>> {
@@ -72,11 +72,11 @@ pub fn column_sums(x: &View) -> Result<Tensor> {
     on_device!(x.device(), norm::gradient_sums(&Upstream::plain(x.clone()), &x, None))?.get(0)
 }
 
-/// Per channel, the sums of the gradient and of its products with `x - mean`: `f64 [2, channels]`.
-pub fn gradient_sums(upstream: &Upstream, x: &View, mean: &View) -> Result<Tensor> {
+/// The gradients of a norm's parameters, and the sums that its [`input_gradient`] needs.
+pub fn gradients(upstream: &Upstream, x: &View, norm: &Norm) -> Result<NormGradients> {
     let (_, channels) = check::matrix("norm", "the features", x)?;
-    let mean = per_channel("the mean", mean, channels, x.dtype(), x.device())?;
-    on_device!(x.device(), norm::gradient_sums(&upstream.checked(x)?, &x.packed()?, Some(&mean)))
+    let norm = norm.checked(channels, x.dtype(), x.device())?;
+    on_device!(x.device(), norm::gradients(&upstream.checked(x)?, &x.packed()?, &norm))
 }
 
 /// The mean and biased variance of each channel, in the wide type of `dtype`; zeros if there are no rows.
@@ -95,17 +95,46 @@ pub fn blend(running: &Tensor, keep: f64, batch: &Tensor, gain: f64) -> Result<(
     on_device!(running.device(), norm::blend(running, keep, &batch, gain))
 }
 
-/// The gradients of a norm's weight and bias, in its wide type, from its [`gradient_sums`].
-pub fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor)> {
-    let channels = norm.mean.elem_count();
-    let sums = checked_sums(sums, channels, sums.device())?;
-    let norm = norm.checked(channels, norm.mean.dtype(), sums.device())?;
-    on_device!(sums.device(), norm::parameter_gradients(&sums, &norm))
+impl Running {
+    /// The [`statistics`] of `x`, which these [`follow`](Self::follow).
+    pub fn track(&self, x: &View) -> Result<(Tensor, Tensor)> {
+        #[cfg(feature = "cuda")]
+        if x.device().is_cuda() && self.fits(x)? {
+            return crate::cuda::norm::tracked_statistics(&x.packed()?, wide(x.dtype()), Some(self));
+        }
+        let (mean, variance) = statistics(x, x.dtype())?;
+        self.follow(&mean, &variance, x.dim(0)?)?;
+        Ok((mean, variance))
+    }
+
+    /// Moves towards the statistics of a batch of so many rows.
+    pub fn follow(&self, mean: &Tensor, variance: &Tensor, rows: usize) -> Result<()> {
+        // No rows say nothing about the mean, and one nothing about the variance.
+        if rows > 0 {
+            blend(&self.mean, 1.0 - self.momentum, mean, self.momentum)?;
+        }
+        if rows > 1 {
+            blend(&self.variance, 1.0 - self.momentum, variance, self.momentum * rows as f64 / (rows - 1) as f64)?;
+        }
+        blend(&self.steps, 1.0, &Tensor::ones((), DType::I64, self.steps.device())?, 1.0)
+    }
+
+    /// Whether the kernel that finds the statistics of `x` can move these too.
+    #[cfg(feature = "cuda")]
+    fn fits(&self, x: &View) -> Result<bool> {
+        let (_, channels) = check::matrix("norm", "the features", x)?;
+        let fits = |tensor: &Tensor, dims: &[usize], dtype| {
+            tensor.dims() == dims && tensor.dtype() == dtype && tensor.is_contiguous()
+        };
+        let vectors_fit =
+            [&self.mean, &self.variance].into_iter().all(|vector| fits(vector, &[channels], wide(x.dtype())));
+        Ok(channels > 0 && vectors_fit && fits(&self.steps, &[], DType::I64))
+    }
 }
 
 /// The gradient of a norm's input `x`.
 ///
-/// If the statistics came from the batch, `batch` holds its [`gradient_sums`] and its number of rows.
+/// If the statistics came from the batch, `batch` holds the sums of its [`gradients`] and its number of rows.
 pub fn input_gradient(upstream: &Upstream, x: &View, norm: &Norm, batch: Option<(&Tensor, usize)>) -> Result<Tensor> {
     let (_, channels) = check::matrix("norm", "the features", x)?;
     let norm = norm.checked(channels, x.dtype(), x.device())?;

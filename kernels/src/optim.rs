@@ -2,25 +2,45 @@
 //!
 //! State tensors have the parameter's shape and its wide type, and share memory with no other argument.
 
-use candle_core::{Result, Tensor};
+use candle_core::{Result, bail};
+use hashbrown::HashSet;
 
 use crate::check::{self, wide};
 use crate::rows::packed;
-pub use crate::types::optim::{AdamStep, SgdStep};
+pub use crate::types::optim::{AdamStep, SgdStep, Update};
 
 /// One AdamW step.
-pub fn adamw(parameter: &Tensor, gradient: &Tensor, moments: [&Tensor; 2], step: AdamStep) -> Result<()> {
-    let gradient = checked_gradient(parameter, gradient, &moments)?;
-    on_device!(parameter.device(), optim::adamw(parameter, &gradient, moments, step))
+pub fn adamw(updates: Vec<Update<AdamStep>>) -> Result<()> {
+    if updates.iter().any(|update| update.state.len() != 2) {
+        bail!("AdamW: each parameter needs two moments")
+    }
+    runs(updates)?.iter().try_for_each(|run| on_device!(run[0].parameter.device(), optim::adamw(run)))
 }
 
-/// One SGD step, with momentum if there is a `velocity`.
-pub fn sgd(parameter: &Tensor, gradient: &Tensor, velocity: Option<&Tensor>, step: SgdStep) -> Result<()> {
-    let gradient = checked_gradient(parameter, gradient, velocity.as_slice())?;
-    on_device!(parameter.device(), optim::sgd(parameter, &gradient, velocity, step))
+/// One SGD step.
+pub fn sgd(updates: Vec<Update<SgdStep>>) -> Result<()> {
+    runs(updates)?.iter().try_for_each(|run| on_device!(run[0].parameter.device(), optim::sgd(run)))
 }
 
-fn checked_gradient(parameter: &Tensor, gradient: &Tensor, state: &[&Tensor]) -> Result<Tensor> {
+/// The checked updates, in runs that can be made at once: of distinct parameters with one type and device.
+fn runs<S>(updates: Vec<Update<S>>) -> Result<Vec<Vec<Update<S>>>> {
+    let (mut runs, mut seen) = (Vec::<Vec<Update<S>>>::new(), HashSet::new());
+    for update in updates {
+        let update = checked(update)?;
+        let (own, is_new) = (&update.parameter, seen.insert(update.parameter.id()));
+        let is_alike = |other: &Update<S>| {
+            other.parameter.dtype() == own.dtype() && other.parameter.device().same_device(own.device())
+        };
+        match runs.last_mut() {
+            Some(run) if is_new && is_alike(&run[0]) => run.push(update),
+            _ => runs.push(vec![update]),
+        }
+    }
+    Ok(runs)
+}
+
+fn checked<S>(update: Update<S>) -> Result<Update<S>> {
+    let Update { parameter, gradient, state, .. } = &update;
     check::alike("optimizer", "the gradient", gradient, parameter)?;
     check::contiguous("optimizer", "the parameter", parameter)?;
     for tensor in state {
@@ -29,5 +49,5 @@ fn checked_gradient(parameter: &Tensor, gradient: &Tensor, state: &[&Tensor]) ->
         check::dtype("optimizer", "the state", tensor, wide(parameter.dtype()))?;
         check::device("optimizer", "the state", tensor, parameter.device())?;
     }
-    packed(gradient)
+    Ok(Update { gradient: packed(gradient)?, ..update })
 }

@@ -46,7 +46,7 @@ impl InplaceOp1 for Take {
     fn cuda_fwd(&self, _storage: &mut CudaStorage, _: &Layout) -> Result<()> {
         #[cfg(feature = "cuda")]
         {
-            let empty = crate::cuda::launch::empty_storage(&_storage.device)?;
+            let empty = crate::cuda::memory::empty_storage(&_storage.device)?;
             self.0.set(Some(Storage::Cuda(std::mem::replace(_storage, empty))));
         }
         Ok(())

@@ -102,7 +102,9 @@ fn pairs(labelled: &PointCloud, reference: &PointCloud) -> Result<impl Iterator<
     };
     if first_astray(&rows).is_some() {
         for (rows, all) in rows.iter_mut().zip(clouds) {
-            rows.par_sort_unstable_by_key(|&row| (all[row as usize].map(|value| (1e3 * value + 0.25).floor() as i64), row));
+            rows.par_sort_unstable_by_key(|&row| {
+                (all[row as usize].map(|value| (1e3 * value + 0.25).floor() as i64), row)
+            });
         }
     }
     if let Some([own, theirs]) = first_astray(&rows) {

@@ -82,7 +82,8 @@ impl<'a> Blocks<'a> {
         let metres: Vec<[f64; 3]> = self.metres.of(&indices).collect();
         let placed = self.frame.as_ref().map(|frame| frame.place(&metres));
         let shape = placed.as_ref().map_or(&metres, |placed| &placed.without_pits);
-        let features = self.extractor.rows(&Points { indices: &indices, metres: &metres, shape, frame: self.frame.as_ref() });
+        let features =
+            self.extractor.rows(&Points { indices: &indices, metres: &metres, shape, frame: self.frame.as_ref() });
         Block { own, features, positions: placed.map_or(metres, |placed| placed.positions), space: self.space }
     }
 }

@@ -230,7 +230,10 @@ impl PointCloud {
             Units::Geocentric => bail!("the coordinates are geocentric, so z does not point up: {ADVICE}"),
             Units::Unstated => {
                 let on_earth = |[x, y, z]: [f64; 3]| (6.35e6..6.39e6).contains(&x.hypot(y).hypot(z)) && z.abs() > 2e4;
-                ensure!(!(on_earth(min) && on_earth(max)), "the coordinates look geocentric, with no axis that points up: {ADVICE}");
+                ensure!(
+                    !(on_earth(min) && on_earth(max)),
+                    "the coordinates look geocentric, with no axis that points up: {ADVICE}"
+                );
                 // Degrees across and metres up make a needle that no scanner produces.
                 let across = (max[0] - min[0]).max(max[1] - min[1]);
                 let on_globe = (0..2).all(|axis| min[axis] >= -180.0 && max[axis] <= 360.0);

@@ -83,7 +83,8 @@ impl Model {
         let mut model = Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)?;
         // What was particular to its own data is not to reach a run that starts from it.
         let Config { label_groups, augmentation, training, .. } = Config::preset(Preset::Aerial);
-        (model.config.label_groups, model.config.augmentation, model.config.training) = (label_groups, augmentation, training);
+        (model.config.label_groups, model.config.augmentation, model.config.training) =
+            (label_groups, augmentation, training);
         Ok(model)
     }
 
@@ -111,7 +112,11 @@ impl Model {
         let tensors = self.weights.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
         archive::write(
             path.as_ref(),
-            &ModelFile { config: self.config.to_toml()?, network: self.network.clone(), experience: self.experience.clone() },
+            &ModelFile {
+                config: self.config.to_toml()?,
+                network: self.network.clone(),
+                experience: self.experience.clone(),
+            },
             &tensors,
         )
     }

@@ -8,6 +8,8 @@ use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
+#[cfg(feature = "nccl")]
+use {candle_core::Tensor, candle_minkowski::Nccl};
 
 use crate::error::{bail, ensure};
 use crate::{Group, Result};
@@ -32,7 +34,13 @@ impl Job {
         ensure!(threading >= Threading::Serialized, "this MPI library cannot be used in a process with threads");
         let world = universe.world();
         let local_rank = world.split_shared(world.rank()).rank() as usize;
-        let world = World { rank: world.rank() as usize, size: world.size() as usize, running: Mutex::new(true) };
+        let world = World {
+            rank: world.rank() as usize,
+            size: world.size() as usize,
+            running: Mutex::new(true),
+            #[cfg(feature = "nccl")]
+            nccl: Mutex::default(),
+        };
         Ok(Self { universe, world: Arc::new(world), local_rank })
     }
 
@@ -58,12 +66,14 @@ impl Job {
     }
 }
 
-#[derive(Debug)]
 struct World {
     rank: usize,
     size: usize,
     /// Also keeps two threads from calling MPI at once.
     running: Mutex<bool>,
+    /// Joined at the first sum on a GPU, which every rank comes to together.
+    #[cfg(feature = "nccl")]
+    nccl: Mutex<Option<Nccl>>,
 }
 
 impl AllReduce for World {
@@ -78,6 +88,32 @@ impl AllReduce for World {
             SimpleCommunicator::world().all_reduce_into(own.as_slice(), piece, SystemOperation::sum());
         }
         Ok(())
+    }
+
+    #[cfg(feature = "nccl")]
+    fn sum_tensor(&self, values: &Tensor) -> candle_core::Result<Tensor> {
+        if !values.device().is_cuda() {
+            return ThroughHost(self).sum_tensor(values);
+        }
+        let mut nccl = self.nccl.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(nccl) = &*nccl {
+            return nccl.sum(values);
+        }
+        // A sum in which only rank 0 has anything is a broadcast.
+        let mut id = if self.rank == 0 { Nccl::new_id()? } else { [0; _] }.map(f64::from);
+        self.sum(&mut id)?;
+        nccl.insert(Nccl::join(id.map(|byte| byte as u8), self.rank, self.size, values.device())?).sum(values)
+    }
+}
+
+/// A world with the trait's own sum of tensors.
+#[cfg(feature = "nccl")]
+struct ThroughHost<'a>(&'a World);
+
+#[cfg(feature = "nccl")]
+impl AllReduce for ThroughHost<'_> {
+    fn sum(&self, values: &mut [f64]) -> candle_core::Result<()> {
+        self.0.sum(values)
     }
 }
 

@@ -43,7 +43,9 @@ impl Prediction {
         }
         let name = |code: u16, class: u8| match self.config.classes.get(usize::from(class)) {
             // The code is one that the user has mapped the class to.
-            Some(class) if !class.codes.contains(&code) && ![LOW_NOISE, HIGH_NOISE].contains(&code) => class.name.as_str(),
+            Some(class) if !class.codes.contains(&code) && ![LOW_NOISE, HIGH_NOISE].contains(&code) => {
+                class.name.as_str()
+            }
             _ => self.config.name_of(code),
         };
         let present = (0..=u16::MAX).zip(counts).filter(|&(_, (count, _))| count > 0);

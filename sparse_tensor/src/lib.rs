@@ -18,6 +18,7 @@ pub mod fused;
 pub mod loss;
 pub mod points;
 
+pub use autograd::backward;
 pub use candle_minkowski_kernels::conv::Precision;
 pub use convolution::Convolution;
 pub use features::Features;

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 use candle_minkowski_coordinate_map::row_map::Assignment;
 use candle_minkowski_coordinate_map::{
     CoordinateMap, CoordinateMapKey, CoordinateMapManager, Insertion, MapConfig, derive,
 };
 use candle_minkowski_kernels::check;
-use candle_minkowski_kernels::rows::copy;
+use candle_minkowski_kernels::rows::{cast, copy};
 
 use crate::features::check_features;
 use crate::features::sealed::{Parts, Sealed};
@@ -104,6 +104,19 @@ impl SparseTensor {
     /// A copy of the coordinates, row for row with the features and on their device.
     pub fn coordinates(&self) -> Result<Tensor> {
         copy(self.map()?.set().coordinates())
+    }
+
+    /// The [`coordinates`](Self::coordinates) as `i64`, for candle's own ops, few of which take `i32` on a GPU.
+    /// Coordinates can be given in this type too, if they fit `i32`.
+    pub fn coordinates_i64(&self) -> Result<Tensor> {
+        cast(self.map()?.set().coordinates(), DType::I64)
+    }
+
+    /// Announces that a network will stride this tensor by these factors, such as `[2, 4, 8, 16]`. No result changes.
+    ///
+    /// A GPU then builds those maps now and waits once for their sizes, instead of once per map between the layers.
+    pub fn prepare_strides(&self, factors: &[usize]) -> Result<()> {
+        self.manager().prepare_strides(&self.key, factors, self.device())
     }
 
     /// The number that every coordinate is a multiple of, per axis; 0 after global pooling.

@@ -62,11 +62,14 @@ pub fn run(args: Args) -> Result<()> {
 fn compare(args: &Args, reference: &Path) -> Result<(Config, Confusion)> {
     let of_model = args.inference.model.as_ref().map(|_| args.inference.model()).transpose()?;
     let config = of_model.map(|model| model.config().clone()).or(args.preset.map(|name| Config::preset(name.into())));
-    let mut agreement = config.map_or_else(Agreement::by_code, Agreement::in_classes).all_points(args.inference.all_points);
+    let mut agreement =
+        config.map_or_else(Agreement::by_code, Agreement::in_classes).all_points(args.inference.all_points);
     for [labelled, reference] in paired(&args.paths, reference)? {
         let read = |path| agreement.config().read_cloud(path, args.reading.options());
         let (own, theirs) = (read(&labelled)?, read(&reference)?);
-        agreement.add(&own, &theirs).with_context(|| format!("{} against {}", labelled.display(), reference.display()))?;
+        agreement
+            .add(&own, &theirs)
+            .with_context(|| format!("{} against {}", labelled.display(), reference.display()))?;
     }
     Ok(agreement.scores()?)
 }

@@ -118,7 +118,13 @@ fn segment_all(args: &Args, job: &Job) -> Result<(usize, usize)> {
     Ok((job.total(failed)?, tasks.len()))
 }
 
-fn segment(args: &Args, segmenter: &Segmenter, mut options: FileOptions, recipe: Recipe, Task { input, output }: &Task) -> Result<()> {
+fn segment(
+    args: &Args,
+    segmenter: &Segmenter,
+    mut options: FileOptions,
+    recipe: Recipe,
+    Task { input, output }: &Task,
+) -> Result<()> {
     let picture = args.pictures.then(|| output.with_added_extension("png"));
     options.replace = match args.skip_existing.then(|| recipe.look_up(input, output)) {
         Some(Made::Likewise) if picture.as_ref().is_none_or(|picture| picture.exists()) => {

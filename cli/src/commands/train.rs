@@ -53,6 +53,9 @@ pub struct Args {
     /// Keep activations in bf16, with f32 weights
     #[arg(long)]
     mixed_precision: bool,
+    /// On a GPU, multiply f32 on tensor cores, which round it to TF32
+    #[arg(long, conflicts_with = "mixed_precision")]
+    tf32: bool,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -82,6 +85,7 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
     let mut trainer = Trainer::new(config.clone())
         .device(&args.compute.device_of_rank(job.local_rank)?)
         .dtype(if args.mixed_precision { DType::BF16 } else { DType::F32 })
+        .tf32(args.tf32)
         .train_on(files::find(&args.train)?)
         .validate_on(files::find(&args.val)?)
         .columns(reading.columns)
@@ -92,7 +96,10 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
         if let Some(dataset) = config.dataset.filter(|_| args.val.is_empty()) {
             let scans = dataset.scans_if_any(root, Split::Val)?;
             match scans.len() {
-                0 => terminal::note(format_args!("note: training without validation: {} has no val split", root.display())),
+                0 => terminal::note(format_args!(
+                    "note: training without validation: {} has no val split",
+                    root.display()
+                )),
                 count => terminal::note(format_args!("{}: {count} scans to validate on", root.display())),
             }
             trainer = trainer.validate_on(scans);

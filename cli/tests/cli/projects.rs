@@ -9,7 +9,11 @@ use crate::workspace::Workspace;
 fn labels_are_scored_against_a_folder_of_references_in_any_format() {
     let here = Workspace::new();
     let printed = here.succeeds("segment towns -o out --format ply --keep 14,20 --map 3=5,4=5 --height");
-    assert!(printed.stderr.contains("per square metre; ") && printed.stderr.contains("; 6 building "), "{}", printed.stderr);
+    assert!(
+        printed.stderr.contains("per square metre; ") && printed.stderr.contains("; 6 building "),
+        "{}",
+        printed.stderr
+    );
     let labelled = io::read(here.path("out/1.ply")).unwrap();
     assert!(labelled.field("height_above_ground").is_some() && !labelled.label_counts().unwrap().contains_key(&4));
 

@@ -21,7 +21,7 @@ pub struct ConvPlan {
 enum Layout {
     Cpu(cpu::conv::PairLists),
     #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::conv::SortedTable),
+    Cuda(crate::cuda::plan::Plan),
 }
 
 impl ConvPlan {
@@ -35,9 +35,7 @@ impl ConvPlan {
         let layout = match (&input.table, &output.table) {
             (Table::Cpu(from), Table::Cpu(to)) => Layout::Cpu(from.pairs(to, offsets, dimension)?),
             #[cfg(feature = "cuda")]
-            (Table::Cuda(from), Table::Cuda(to)) => {
-                Layout::Cuda(crate::cuda::conv::from_table(&from.neighbours(to, offsets)?, input.rows())?)
-            }
+            (Table::Cuda(from), Table::Cuda(to)) => Layout::Cuda(from.neighbours(to, offsets)?),
             #[cfg(feature = "cuda")]
             _ => bail!("kernel_map: the two maps are on different devices"),
         };
@@ -51,7 +49,7 @@ impl ConvPlan {
         let layout = match device {
             Device::Cpu => Layout::Cpu(cpu::conv::PairLists::identity(rows)),
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Layout::Cuda(crate::cuda::conv::SortedTable::identity(rows)),
+            Device::Cuda(_) => Layout::Cuda(crate::cuda::plan::Plan::identity(rows)),
             other => return Err(check::unsupported_device(other)),
         };
         Ok(Self { inputs: rows, outputs: rows, offsets: 1, device: device.clone(), layout })
@@ -63,7 +61,7 @@ impl ConvPlan {
         match &self.layout {
             Layout::Cpu(pairs) => pairs.table(),
             #[cfg(feature = "cuda")]
-            Layout::Cuda(table) => table.unsorted(&self.device),
+            Layout::Cuda(plan) => plan.table(&self.device),
         }
     }
 
@@ -97,9 +95,16 @@ impl ConvPlan {
         weights.with_packed(context, &x, |packed| match (&self.layout, packed) {
             (Layout::Cpu(pairs), Packed::Cpu(packed)) => packed.convolve(context, pairs, &x, &epilogue, out),
             #[cfg(feature = "cuda")]
-            (Layout::Cuda(table), Packed::Cuda(packed)) => {
-                out.on_gpu(|| crate::cuda::conv::convolve(table, &x, packed, &epilogue))
-            }
+            (Layout::Cuda(plan), Packed::Cuda(packed)) => out.on_gpu(|| {
+                crate::cuda::conv::convolve(
+                    plan,
+                    &x,
+                    packed,
+                    weights.orientation.mirrored,
+                    weights.precision,
+                    &epilogue,
+                )
+            }),
             #[cfg(feature = "cuda")]
             _ => bail!("conv: the kernel and its map are on different devices"),
         })?
@@ -121,8 +126,8 @@ impl ConvPlan {
         match (&self.layout, precision) {
             (Layout::Cpu(pairs), _) => cpu::conv::weight_gradient(context, pairs, &x, &gradient, out),
             #[cfg(feature = "cuda")]
-            (Layout::Cuda(table), precision) => {
-                out.on_gpu(|| crate::cuda::conv::weight_gradient(table, &x, &gradient, precision == Precision::Tf32))
+            (Layout::Cuda(plan), precision) => {
+                out.on_gpu(|| crate::cuda::conv::weight_gradient(plan, &x, &gradient, precision))
             }
         }
     }

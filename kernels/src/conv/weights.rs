@@ -50,14 +50,14 @@ enum Original {
 enum Format {
     Cpu(cpu::conv::Kind),
     #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::conv::Format),
+    Cuda(DType),
 }
 
 /// Weights as one device's kernels read them for one number format.
 pub(super) enum Packed {
     Cpu(cpu::conv::Packed),
     #[cfg(feature = "cuda")]
-    Cuda(crate::cuda::conv::Packed),
+    Cuda(crate::cuda::pack::Packed),
 }
 
 impl Format {
@@ -65,7 +65,7 @@ impl Format {
         match device {
             Device::Cpu => Ok(Self::Cpu(cpu::conv::Kind::for_features(context, features, precision))),
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Ok(Self::Cuda(crate::cuda::conv::Format::new(features, precision == Precision::Tf32))),
+            Device::Cuda(_) => Ok(Self::Cuda(features)),
             other => Err(check::unsupported_device(other)),
         }
     }
@@ -75,7 +75,7 @@ impl Format {
         match self {
             Self::Cpu(kind) => cpu::conv::Packed::new(context, &matrices, kind, scratch).map(Packed::Cpu),
             #[cfg(feature = "cuda")]
-            Self::Cuda(format) => crate::cuda::conv::pack(&matrices, format).map(Packed::Cuda),
+            Self::Cuda(dtype) => crate::cuda::pack::pack(&matrices, dtype).map(Packed::Cuda),
         }
     }
 }
@@ -166,15 +166,48 @@ impl Constant {
             let packed = Arc::new(format.pack(&context, &kernel.into(), orientation, false)?);
             (Original::Packed(packed.clone()), vec![(format, orientation, packed)])
         } else {
-            (Original::Plain(rows::copy(kernel)?.reshape(dims)?), Vec::new())
+            (Original::Plain(rows::copy(kernel)?), Vec::new())
         };
         Ok(Self { dims, dtype, device, original, packings: Mutex::new(packings) })
+    }
+
+    /// Live kernels for the length of one pass over `x`, or `None` where a product had better pack its own.
+    ///
+    /// A GPU packs them all in one launch, and with `has_gradient` also transposed.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn for_pass(kernels: &[&Tensor], x: &Tensor, has_gradient: bool) -> Result<Option<Vec<Self>>> {
+        #[cfg(feature = "cuda")]
+        {
+            let fits = |kernel: &&Tensor| {
+                kernel.device().same_device(x.device()) && [x.dtype(), check::wide(x.dtype())].contains(&kernel.dtype())
+            };
+            if x.device().is_cuda() && kernels.iter().all(fits) {
+                return Self::packed_together(kernels, x.dtype(), has_gradient).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn packed_together(kernels: &[&Tensor], features: DType, has_gradient: bool) -> Result<Vec<Self>> {
+        let both = [false, true].map(|transposed| Orientation { transposed, mirrored: false });
+        let orientations = &both[..1 + usize::from(has_gradient)];
+        let all = kernels.iter().flat_map(|&kernel| orientations.iter().map(move |&way| matrices(&kernel.into(), way)));
+        let mut packed = crate::cuda::pack::pack_all(&all.collect::<Result<Vec<_>>>()?, features)?.into_iter();
+        let constant = |kernel: &&Tensor| {
+            let own = orientations.iter().zip(&mut packed);
+            let packings =
+                own.map(|(&way, packed)| (Format::Cuda(features), way, Arc::new(Packed::Cuda(packed)))).collect();
+            let (dims, dtype, device) = (stacked_dims(kernel.dims())?, kernel.dtype(), kernel.device().clone());
+            Ok(Self { dims, dtype, device, original: Original::Plain(kernel.detach()), packings: Mutex::new(packings) })
+        };
+        kernels.iter().map(constant).collect()
     }
 
     /// A copy of the `[offsets, in, out]` values.
     pub fn values(&self) -> Result<Tensor> {
         match &self.original {
-            Original::Plain(values) => rows::copy(values),
+            Original::Plain(values) => rows::copy(values)?.reshape(self.dims),
             Original::Packed(packed) => match &**packed {
                 Packed::Cpu(packed) => packed.unpack(self.dtype),
                 #[cfg(feature = "cuda")]
@@ -185,6 +218,8 @@ impl Constant {
 
     /// Packs outside the lock. Two racing threads both do, and keep the first of their equal results.
     fn packed(&self, context: &Context, format: Format, orientation: Orientation) -> Result<Arc<Packed>> {
+        // A GPU's kernels mirror as they read.
+        let orientation = Orientation { mirrored: orientation.mirrored && self.device.is_cpu(), ..orientation };
         let find = |packings: &[(Format, Orientation, Arc<Packed>)]| {
             packings.iter().find(|known| (known.0, known.1) == (format, orientation)).map(|known| known.2.clone())
         };

@@ -10,7 +10,7 @@ use super::lanes::{each, in_lanes, put, run};
 use super::memory::{Elements, modify, read, read_some, tensor, write_rows};
 use super::tasks::{self, widest};
 use crate::View;
-use crate::types::norm::{Epilogue, Norm, Upstream};
+use crate::types::norm::{Epilogue, Norm, NormGradients, Upstream};
 
 /// An [`Epilogue`] folded to `rectify((value + offset) * scale + shift + residual)`.
 pub(crate) struct Folded<'a, T: Float> {
@@ -202,10 +202,11 @@ fn normalized_sums(sums: &Tensor, norm: &Norm) -> Result<(Vec<f64>, Vec<f64>)> {
     Ok((products.iter().zip(inverse).map(|(sum, inverse)| sum * inverse).collect(), plain.to_vec()))
 }
 
-pub(crate) fn parameter_gradients(sums: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor)> {
-    let (weight, bias) = normalized_sums(sums, norm)?;
+pub(crate) fn gradients(upstream: &Upstream, x: &View, norm: &Norm) -> Result<NormGradients> {
+    let sums = gradient_sums(upstream, x, Some(&norm.mean))?;
+    let (weight, bias) = normalized_sums(&sums, norm)?;
     let like_norm = |values| tensor(values, norm.mean.shape())?.to_dtype(norm.mean.dtype());
-    Ok((like_norm(weight)?, like_norm(bias)?))
+    Ok(NormGradients { sums, weight: like_norm(weight)?, bias: like_norm(bias)? })
 }
 
 pub(crate) fn input_gradient(

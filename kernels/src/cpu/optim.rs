@@ -1,16 +1,24 @@
 //! Optimizer steps.
 
-use candle_core::{Result, Tensor, WithDType};
+use candle_core::{Result, WithDType};
 
 use super::float::{Float, Real};
 use super::memory::{modify, read};
 use super::tasks::{self, TASK_ELEMENTS};
-use crate::types::optim::{AdamStep, SgdStep};
+use crate::types::optim::{AdamStep, SgdStep, Update};
 
-pub(crate) fn adamw(parameter: &Tensor, gradient: &Tensor, moments: [&Tensor; 2], step: AdamStep) -> Result<()> {
+pub(crate) fn adamw(all: &[Update<AdamStep>]) -> Result<()> {
+    all.iter().try_for_each(adamw_one)
+}
+
+pub(crate) fn sgd(all: &[Update<SgdStep>]) -> Result<()> {
+    all.iter().try_for_each(sgd_one)
+}
+
+fn adamw_one(&Update { ref parameter, ref gradient, state: ref moments, step }: &Update<AdamStep>) -> Result<()> {
     with_float!(parameter.dtype(), T => {
         let gradients = &*read::<T>(gradient)?;
-        modify(parameter, |parameters| modify(moments[0], |firsts| modify(moments[1], |seconds| {
+        modify(parameter, |parameters| modify(&moments[0], |firsts| modify(&moments[1], |seconds| {
             let states = firsts.chunks_mut(TASK_ELEMENTS).zip(seconds.chunks_mut(TASK_ELEMENTS));
             tasks::for_each_item(parameters.chunks_mut(TASK_ELEMENTS).zip(states), |task, (parameters, state)| {
                 adamw_run::<T>(parameters, &gradients[task * TASK_ELEMENTS..], state.0, state.1, step);
@@ -38,7 +46,7 @@ fn adamw_run<T: Float>(
     }
 }
 
-pub(crate) fn sgd(parameter: &Tensor, gradient: &Tensor, velocity: Option<&Tensor>, step: SgdStep) -> Result<()> {
+fn sgd_one(&Update { ref parameter, ref gradient, ref state, step }: &Update<SgdStep>) -> Result<()> {
     with_float!(parameter.dtype(), T => {
         let gradients = &*read::<T>(gradient)?;
         let run = |velocities: &mut [<T as Float>::Wide]| modify(parameter, |parameters| {
@@ -48,7 +56,7 @@ pub(crate) fn sgd(parameter: &Tensor, gradient: &Tensor, velocity: Option<&Tenso
             });
             Ok(())
         });
-        match velocity {
+        match state.first() {
             Some(velocity) => modify(velocity, run),
             None => run(&mut []),
         }

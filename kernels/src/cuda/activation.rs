@@ -2,11 +2,11 @@
 
 use candle_core::{Result, Tensor};
 
-use super::launch::{Grid, Module, output_like, typed};
+use super::launch::Grid;
+use super::memory::output_like;
+use super::ptx;
 use crate::View;
 use crate::types::elementwise::Function;
-
-const ACTIVATION: Module = module!("activation");
 
 /// The number that `activation.cu` knows a function by, and its factor.
 fn code(function: Function) -> (usize, f64) {
@@ -23,9 +23,8 @@ fn code(function: Function) -> (usize, f64) {
 
 /// The function of `x`, or with the `gradient` after it, the gradient before.
 pub(crate) fn apply(x: &View, function: Function, gradient: Option<&View>) -> Result<Tensor> {
-    let (out, len, name, (code, factor)) =
-        (output_like(x)?, x.elem_count(), typed("activate", x.dtype()), code(function));
+    let (out, len, (code, factor)) = (output_like(x)?, x.elem_count(), code(function));
     // SAFETY: the operands are alike.
-    unsafe { ACTIVATION.launch(&name, x.device(), Grid::over(len), &[x, &code, &factor, &gradient, &len, &out])? };
+    unsafe { ptx::activation::activate(Grid::over(len).on(x), x, code, factor, &gradient, len, &out)? };
     Ok(out)
 }

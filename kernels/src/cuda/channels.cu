@@ -10,21 +10,6 @@ KERNEL(sum_partials)(const T *partials, u64 count, u64 len, T *out) {
   out[at] = sum;
 }
 
-KERNEL(statistics)(const f64 *moments, u64 width, f64 count, T *means, T *variances) {
-  u64 at = thread_index();
-  if (at >= width) return;
-  f64 shift = moments[at] / count, variance = moments[width + at] / count - shift * shift;
-  means[at] = moments[2 * width + at] + shift;
-  variances[at] = variance < 0 ? 0 : variance;
-}
-
 KERNEL(blend)(T *running, f64 keep, const T *batch, f64 gain, u64 len) {
   if (u64 at = thread_index(); at < len) running[at] = keep * running[at] + gain * batch[at];
-}
-
-KERNEL(parameter_gradients)(const f64 *sums, const T *variances, f64 eps, u64 width, T *weight, T *bias) {
-  u64 at = thread_index();
-  if (at >= width) return;
-  weight[at] = sums[width + at] / sqrt(variances[at] + eps);
-  bias[at] = sums[at];
 }

@@ -1,4 +1,4 @@
-// What every kernel file starts with. Scalar parameters are always u64, i64 or f64: see `Argument` in launch.rs.
+// What every kernel file starts with. Scalar parameters are always u64, i64 or f64: see build/bindings.rs.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -23,8 +23,27 @@ constexpr u32 ALL_LANES = 0xffffffff;
 constexpr int THREADS = 256;
 constexpr int TILE_ROWS = 64;
 
+#define KERNEL(name) extern "C" __global__ void NAMED(name)
+#define BOUNDED_KERNEL(name, threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) NAMED(name)
+
 // A small array that is passed by value.
-template <class T> struct Numbers { T at[12]; };
+template <class T, int N = 12> struct Numbers { T at[N]; };
+
+// Adjacent values that move in one access, or in several of 16 bytes.
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Values { T at[N]; };
+
+// Every count is back at zero when a kernel ends, and a device runs one of ours at a time.
+constexpr int TICKETS = 1024;
+static __device__ u32 tickets[TICKETS];
+
+// Whether this is the last of `count` blocks to take a ticket. That one sees all that the others wrote before.
+__device__ inline bool is_last_block(u32 ticket, u32 count) {
+  __threadfence();
+  __syncthreads();
+  bool is_last = threadIdx.x == 0 && threadIdx.y == 0 && atomicInc(&tickets[ticket], count - 1) == count - 1;
+  if (is_last) __threadfence();
+  return __syncthreads_or(is_last);
+}
 
 __device__ inline u64 thread_index() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -58,7 +77,7 @@ __device__ inline f64 sum_over_y(f64 value) {
   return value;
 }
 
-// One channel of an epilogue. `EPILOGUE_PARAMETERS` matches `epilogue_arguments` in norm.rs.
+// One channel of an epilogue.
 template <class W> struct Affine {
   W offset, scale, shift;
 };
@@ -77,8 +96,13 @@ template <class T> struct Epilogue {
 
   // The value to store at element `at` of the output.
   __device__ T operator()(W value, Affine<W> channel, u64 at) const {
+    return with_residual(value, channel, residual ? (W)residual[at] : 0);
+  }
+
+  // The same, with that element of the residual at hand.
+  __device__ T with_residual(W value, Affine<W> channel, W added) const {
     value = (value + channel.offset) * channel.scale + channel.shift;
-    if (residual) value += (W)residual[at];
+    if (residual) value += added;
     return leak(!(value < 0), value, (W)slope);
   }
 };

@@ -1,166 +1,154 @@
-//! Convolution on the device: an implicit GEMM over a table of input rows, with tiles chosen by a fixed rule.
+//! Convolution on the device: an implicit GEMM over a table of input rows.
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Result, Tensor};
 
-use super::launch::{Argument, Grid, Module, THREADS, output, typed};
-use super::norm::{epilogue_arguments, sum_partials};
-use super::rows::{padded, sequence};
-use super::sort::sort;
+use super::launch::{Grid, Launch, THREADS};
+use super::memory::output;
+use super::norm::{epilogue_parameters, sum_partials};
+use super::pack::Packed;
+use super::plan::{GROUP_ROWS, Plan};
+use super::ptx::{self, ConvParameters, GradientParameters, conv_exact as exact, conv_mma as mma};
+use super::rows::padded;
+use super::tiling::{ENOUGH_BLOCKS, MOST_SPLITS, MULTIPROCESSORS, Product, Tile};
+use super::timing;
 use crate::View;
 use crate::check::wide;
-use crate::types::conv::{Matrices, Orientation};
+use crate::types::conv::Precision;
 use crate::types::norm::Epilogue;
 
-const PLAN: Module = module!("plan");
-const PACK: Module = module!("pack");
-const EXACT: Module = module!("conv_exact");
-const TENSOR_CORES: Module = module!("conv_mma");
-
-/// The rows that share a mask, and the threads of a convolution's block.
-const GROUP_ROWS: usize = 32;
 const CONV_THREADS: usize = 128;
-/// The most bits of a sort key: three passes, and enough for a 3x3x3 kernel.
-const KEY_BITS: usize = 27;
-/// Enough blocks to fill a large GPU. It is a constant, so that the order of the sums is the same on every GPU.
-const ENOUGH_BLOCKS: usize = 256;
+/// Up to this many input channels, most of a tile would be padding: `NARROW` in `conv_narrow.cu`.
+const NARROW: usize = 4;
 
-/// A kernel map with its rows sorted by which offsets they have: `Plan` in `plan.cuh`.
-pub(crate) struct SortedTable {
-    rows: usize,
-    offsets: usize,
-    /// The `[offsets, rows]` inputs, the output row of each slot, and the masks. The identity has none.
-    tables: [Option<Tensor>; 3],
+fn is_exact(dtype: DType, precision: Precision) -> bool {
+    dtype == DType::F64 || (dtype == DType::F32 && precision != Precision::Tf32)
 }
 
-pub(crate) fn from_table(table: &Tensor, inputs: usize) -> Result<SortedTable> {
-    let ((rows, offsets), device) = (table.dims2()?, table.device());
-    let (bits, words) = (offsets.min(KEY_BITS), offsets.div_ceil(32));
-    let (keys, sorted) = (output(rows, DType::U32, device)?, output((offsets, rows), DType::U32, device)?);
-    let masks = output((rows.div_ceil(GROUP_ROWS), words), DType::U32, device)?;
-    let grid = Grid { blocks: [rows.div_ceil(THREADS), words, 1], threads: [THREADS, 1, 1] };
-    // SAFETY: the sizes are those of the tensors, and the order is a permutation of the rows.
-    unsafe {
-        PLAN.launch("row_keys", device, Grid::over(rows), &[table, &rows, &offsets, &inputs, &bits, &keys])?;
-        let (_, order) = sort(&keys, (1 << bits) - 1)?;
-        PLAN.launch("arrange", device, grid, &[table, &rows, &offsets, &inputs, &order, &sorted, &masks])?;
-        Ok(SortedTable { rows, offsets, tables: [sorted, order, masks].map(Some) })
+fn kernel_for(tile: Tile, is_exact: bool) -> unsafe fn(Launch, ConvParameters) -> Result<()> {
+    match (tile, is_exact) {
+        (Tile::Rows128Columns32, false) => mma::conv_128x32,
+        (Tile::Rows128Columns64, false) => mma::conv_128x64,
+        (Tile::Rows128Columns96, false) => mma::conv_128x96,
+        (Tile::Rows64Columns64, false) => mma::conv_64x64,
+        (Tile::Rows32Columns64, false) => mma::conv_32x64,
+        (Tile::Rows128Columns32, true) => exact::conv_exact_128x32,
+        (Tile::Rows128Columns64, true) => ptx::conv_exact_large::conv_exact_128x64,
+        (Tile::Rows128Columns96, true) => ptx::conv_exact_large::conv_exact_128x96,
+        (Tile::Rows64Columns64, true) => exact::conv_exact_64x64,
+        (Tile::Rows32Columns64, true) => exact::conv_exact_32x64,
     }
 }
 
-impl SortedTable {
-    pub(crate) fn identity(rows: usize) -> Self {
-        Self { rows, offsets: 1, tables: Default::default() }
-    }
-
-    pub(crate) fn unsorted(&self, device: &Device) -> Result<Tensor> {
-        let Self { rows, offsets, tables: [sorted @ Some(_), order, _] } = self else {
-            return sequence(self.rows, 1, device)?.reshape((self.rows, 1));
+/// With `is_mirrored`, the weights' offsets run from last to first.
+pub(crate) fn convolve(
+    plan: &Plan,
+    x: &View,
+    Packed { values: weights, columns }: &Packed,
+    is_mirrored: bool,
+    precision: Precision,
+    epilogue: &Epilogue,
+) -> Result<Tensor> {
+    let product @ Product { rows, offsets, columns, .. } =
+        Product { rows: plan.rows, offsets: plan.offsets, channels: x.dim(1)?, columns: *columns };
+    let ((_, channels, weight_columns), dtype, device) = (weights.dims3()?, x.dtype(), x.device());
+    let (out, epilogue, mirrored) =
+        (output((rows, columns), dtype, device)?, epilogue_parameters(epilogue), is_mirrored.into());
+    if let Some(table) = plan.table.as_ref().filter(|_| product.channels <= NARROW) {
+        let (on, width) = (Grid::tiles(rows, columns).on(x), product.channels);
+        // SAFETY: the table names only rows of `x`, and the weights and the epilogue fit it and the output.
+        unsafe {
+            ptx::conv_narrow::conv_narrow(
+                on,
+                table,
+                rows,
+                offsets,
+                x,
+                width,
+                weights,
+                channels,
+                weight_columns,
+                mirrored,
+                columns,
+                &out,
+                epilogue,
+            )?
         };
-        let table = output((*rows, *offsets), DType::U32, device)?;
-        // SAFETY: the order is a permutation of the rows.
-        unsafe { PLAN.launch("unsort", device, Grid::over(rows * offsets), &[sorted, order, rows, offsets, &table])? };
-        Ok(table)
+        return Ok(out);
     }
-
-    /// What `PLAN_PARAMETERS` in `plan.cuh` declares.
-    fn arguments(&self) -> [&dyn Argument; 5] {
-        [&self.tables[0], &self.tables[1], &self.tables[2], &self.rows, &self.offsets]
-    }
-}
-
-fn on_tensor_cores(dtype: DType, tf32: bool) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16) || (dtype == DType::F32 && tf32)
-}
-
-/// The height and width of a tensor-core tile.
-fn tile(rows: usize, columns: usize) -> (usize, usize) {
-    match columns {
-        ..=32 => (128, 32),
-        _ if rows.div_ceil(128) * columns.div_ceil(64) < ENOUGH_BLOCKS => (64, 64),
-        _ if columns.next_multiple_of(96) <= columns.next_multiple_of(64) => (128, 96),
-        _ => (128, 64),
-    }
-}
-
-pub(crate) fn convolve(plan: &SortedTable, x: &View, weights: &Packed, epilogue: &Epilogue) -> Result<Tensor> {
-    let (&Packed { values: ref packed, columns, format }, x) = (weights, x.to_tensor()?);
-    let (dtype, device) = (format.dtype, packed.device());
-    assert!(x.dtype() == dtype);
-    let (module, name, (height, width), x) = if format.tensor_cores {
-        let (height, width) = tile(plan.rows, columns);
-        (TENSOR_CORES, format!("conv_{height}x{width}"), (height, width), padded(&x)?)
-    } else {
-        (EXACT, "conv".into(), (64, 32), x)
+    let (x, plan, bytes) = (&padded(&x.to_tensor()?)?, plan.sorted()?, dtype.size_in_bytes());
+    let tiling = timing::tiling_for(product, product.tiling(bytes));
+    let ([down, across], [channel_parts, offset_parts]) = (tiling.tile.counts(product), product.parts(tiling, bytes));
+    let (splits, [height, width]) = (channel_parts * offset_parts, tiling.tile.size());
+    let partials =
+        &(splits > 1).then(|| output(down * across * splits * height * width, wide(dtype), device)).transpose()?;
+    let grid = Grid { blocks: [down, across, splits], threads: [CONV_THREADS, 1, 1] };
+    let parameters = ConvParameters {
+        plan,
+        x,
+        channels,
+        weights,
+        weight_columns,
+        mirrored,
+        columns,
+        offset_parts,
+        partials,
+        out: &out,
+        epilogue,
     };
-    let ((_, channels, weight_columns), out) = (packed.dims3()?, output((plan.rows, columns), dtype, device)?);
-    let grid = Grid { blocks: [plan.rows.div_ceil(height), columns.div_ceil(width), 1], threads: [CONV_THREADS, 1, 1] };
-    let operands: [&dyn Argument; 6] = [&x, &channels, packed, &weight_columns, &columns, &out];
-    let arguments = [&plan.arguments()[..], &operands, &epilogue_arguments(epilogue)].concat();
-    // SAFETY: the plan names only rows of `x`, which is padded like the weights, and the epilogue fits the output.
-    unsafe { module.launch(&typed(&name, dtype), device, grid, &arguments)? };
+    // SAFETY: the plan names only rows of `x`, which is padded like the weights. The epilogue fits the output, and
+    // there is a partial tile for each block of a split.
+    unsafe { kernel_for(tiling.tile, is_exact(dtype, precision))(grid.on(x), parameters)? };
     Ok(out)
 }
 
-/// Which kernels take the features.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Format {
-    dtype: DType,
-    tensor_cores: bool,
+pub(crate) fn weight_gradient(plan: &Plan, x: &View, upstream: &View, precision: Precision) -> Result<Tensor> {
+    let (&Plan { rows, offsets, .. }, dtype, device) = (plan, x.dtype(), x.device());
+    let (channels, columns) = (x.dim(1)?, upstream.dim(1)?);
+    let planes = |count: usize| output((count, offsets, channels, columns), wide(dtype), device);
+    if let Some(table) = plan.table.as_ref().filter(|_| channels <= NARROW) {
+        let [down, across] = [offsets.div_ceil(THREADS / 32), columns.div_ceil(32)];
+        let splits = splits_of_rows(rows, down * across, 4 * ENOUGH_BLOCKS);
+        let (grid, out) = (Grid { blocks: [down, across, splits], threads: [32, THREADS / 32, 1] }, planes(splits)?);
+        // SAFETY: the table names only rows of `x`, and there is a plane per split.
+        unsafe {
+            ptx::conv_narrow::weight_gradient_narrow(
+                grid.on(x),
+                table,
+                rows,
+                offsets,
+                x,
+                channels,
+                upstream,
+                columns,
+                &out,
+            )?
+        };
+        return sum_partials(&out);
+    }
+    let (x, upstream) = (&padded(&x.to_tensor()?)?, &padded(&upstream.to_tensor()?)?);
+    let [height, width] = [64, if dtype == DType::F64 { 32 } else { 64 }];
+    let tiles = channels.div_ceil(height) * columns.div_ceil(width);
+    let mut splits = splits_of_rows(rows, tiles * offsets, 2 * ENOUGH_BLOCKS);
+    if tiles * offsets * MOST_SPLITS >= ENOUGH_BLOCKS {
+        splits = splits.min(MOST_SPLITS);
+    }
+    // A few parts are added up by the last block of each tile, and many by a kernel of their own.
+    let is_joined = (2..=MOST_SPLITS).contains(&splits);
+    let partials =
+        &is_joined.then(|| output(tiles * offsets * splits * height * width, wide(dtype), device)).transpose()?;
+    let (plan, out) = (plan.sorted()?, &planes(if is_joined { 1 } else { splits })?);
+    let (x_width, upstream_width) = (x.dim(1)?, upstream.dim(1)?);
+    let gradient = GradientParameters { plan, x, x_width, upstream, upstream_width, channels, columns, partials, out };
+    let grid = Grid { blocks: [tiles, offsets, splits], threads: [CONV_THREADS, 1, 1] };
+    let kernel = if is_exact(dtype, precision) { exact::weight_gradient_exact } else { mma::weight_gradient };
+    // SAFETY: the plan names only rows of `x` and `upstream`, and each split has its partial tiles or its plane. A
+    // joined launch has fewer tiles than tickets, or it would not have been split.
+    unsafe { kernel(grid.on(x), gradient)? };
+    sum_partials(out)
 }
 
-impl Format {
-    pub(crate) fn new(dtype: DType, tf32: bool) -> Self {
-        Self { dtype, tensor_cores: on_tensor_cores(dtype, tf32) }
-    }
-}
-
-/// `[offsets, in, out]` weights in the features' type. For tensor cores, both channel counts and the address are
-/// multiples of 16 bytes.
-pub(crate) struct Packed {
-    values: Tensor,
-    /// The output channels, without padding.
-    columns: usize,
-    format: Format,
-}
-
-pub(crate) fn pack(weights: &Matrices, format: Format) -> Result<Packed> {
-    let (Orientation { transposed, mirrored }, (offsets, channels, columns)) = (weights.orientation, weights.dims()?);
-    if channels.max(columns) > i32::MAX as usize {
-        bail!("conv: {channels} to {columns} channels are more than a GPU kernel takes")
-    }
-    let (tensor, dtype) = (&weights.values.to_tensor()?, format.dtype);
-    let (is_wide, chunk) = (tensor.dtype() != dtype, if format.tensor_cores { 16 / dtype.size_in_bytes() } else { 1 });
-    if !(is_wide || transposed || mirrored) && (channels | columns | tensor.layout().start_offset()) % chunk == 0 {
-        return Ok(Packed { values: tensor.clone(), columns, format });
-    }
-    let [height, width] = [channels, columns].map(|count| count.next_multiple_of(chunk));
-    let out = output((offsets, height, width), dtype, tensor.device())?;
-    // SAFETY: the sizes are those of the tensors, and the weights are in `dtype` or its wide type.
-    unsafe {
-        PACK.launch(
-            &typed("pack", dtype),
-            out.device(),
-            Grid::over(out.elem_count()),
-            &[tensor, &is_wide, &transposed, &mirrored, &offsets, &channels, &columns, &height, &width, &out],
-        )?;
-    }
-    Ok(Packed { values: out, columns, format })
-}
-
-pub(crate) fn weight_gradient(plan: &SortedTable, x: &View, upstream: &View, tf32: bool) -> Result<Tensor> {
-    let (x, upstream) = (&x.to_tensor()?, &upstream.to_tensor()?);
-    let (channels, columns, dtype, device) = (x.dim(1)?, upstream.dim(1)?, x.dtype(), x.device());
-    let (module, name, width, x, upstream) = if on_tensor_cores(dtype, tf32) {
-        (TENSOR_CORES, "weight_gradient_mma", 64, padded(x)?, padded(upstream)?)
-    } else {
-        (EXACT, "weight_gradient", 32, x.clone(), upstream.clone())
-    };
-    let tiles = channels.div_ceil(64) * columns.div_ceil(width);
-    let splits = (4 * ENOUGH_BLOCKS / (tiles * plan.offsets).max(1)).min(plan.rows / (8 * GROUP_ROWS)).clamp(1, 256);
-    let partials = output((splits, plan.offsets, channels, columns), wide(dtype), device)?;
-    let grid = Grid { blocks: [tiles, plan.offsets, splits], threads: [CONV_THREADS, 1, 1] };
-    let operands: [&dyn Argument; 7] = [&x, &x.dim(1)?, &upstream, &upstream.dim(1)?, &channels, &columns, &partials];
-    // SAFETY: the plan names only rows of `x` and `upstream`, and there is a partial sum per split.
-    unsafe { module.launch(&typed(name, dtype), device, grid, &[&plan.arguments()[..], &operands].concat())? };
-    sum_partials(&partials)
+/// Towards the `wanted` blocks, with eight groups of rows each, or with fewer where multiprocessors would be idle.
+fn splits_of_rows(rows: usize, tiles: usize, wanted: usize) -> usize {
+    let (groups, tiles) = (rows.div_ceil(GROUP_ROWS), tiles.max(1));
+    (wanted / tiles).min(groups / 8).max(MULTIPROCESSORS.div_ceil(tiles).min(groups)).clamp(1, 256)
 }

@@ -2,40 +2,33 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use super::launch::{Grid, Module, output, typed};
+use super::launch::Grid;
+use super::memory::{output, zeros};
+use super::ptx;
 use crate::View;
 
-const DENSE: Module = module!("dense");
-
 pub(crate) fn scatter(x: &View, cells: &Tensor, batch: usize, sites: usize) -> Result<Tensor> {
-    let grid = Tensor::zeros((batch, x.dim(1)?, sites), x.dtype(), x.device())?;
-    transfer("scatter", x, cells, grid.dims3()?, &grid)?;
+    let (rows, channels) = x.dims2()?;
+    let grid = zeros((batch, channels, sites), x.dtype(), x.device())?;
+    // SAFETY: there is a row per cell, and the kernel checks each cell against the grid.
+    unsafe { ptx::dense::scatter(Grid::tiles(rows, channels).on(x), x, cells, rows, batch, channels, sites, &grid)? };
     Ok(grid)
 }
 
 pub(crate) fn gather(grid: &View, cells: &Tensor) -> Result<Tensor> {
-    let rows = output((cells.elem_count(), grid.dim(1)?), grid.dtype(), grid.device())?;
-    transfer("gather", grid, cells, grid.dims3()?, &rows)?;
-    Ok(rows)
-}
-
-fn transfer(kernel: &str, from: &View, cells: &Tensor, shape: (usize, usize, usize), to: &Tensor) -> Result<()> {
-    let ((batch, channels, sites), rows, name) = (shape, cells.elem_count(), typed(kernel, from.dtype()));
-    // SAFETY: one side has a row per cell and the other this shape, against which the kernels check each cell.
+    let ((batch, channels, sites), rows) = (grid.dims3()?, cells.elem_count());
+    let out = output((rows, channels), grid.dtype(), grid.device())?;
+    // SAFETY: as for `scatter`.
     unsafe {
-        DENSE.launch(
-            &name,
-            from.device(),
-            Grid::tiles(rows, channels),
-            &[from, cells, &rows, &batch, &channels, &sites, to],
-        )
-    }
+        ptx::dense::gather(Grid::tiles(rows, channels).on(grid), grid, cells, rows, batch, channels, sites, &out)?
+    };
+    Ok(out)
 }
 
 pub(crate) fn occupied(grid: &View) -> Result<Tensor> {
-    let ((batch, channels, sites), name) = (grid.dims3()?, typed("occupied", grid.dtype()));
+    let (batch, channels, sites) = grid.dims3()?;
     let out = output(batch * sites, DType::U8, grid.device())?;
     // SAFETY: the sizes are those of the tensors.
-    unsafe { DENSE.launch(&name, grid.device(), Grid::over(batch * sites), &[grid, &batch, &channels, &sites, &out])? };
+    unsafe { ptx::dense::occupied(Grid::over(batch * sites).on(grid), grid, batch, channels, sites, &out)? };
     Ok(out)
 }

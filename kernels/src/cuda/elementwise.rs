@@ -2,37 +2,34 @@
 
 use candle_core::{Result, Tensor};
 
-use super::launch::{Grid, Module, output, output_like, typed};
+use super::launch::Grid;
+use super::memory::{output, output_like};
+use super::ptx;
 use crate::View;
 use crate::types::elementwise::Operator;
 
-const ELEMENTWISE: Module = module!("elementwise");
-
 pub(crate) fn combine(a: &View, op: Operator, b: &View, b_rows: Option<&Tensor>, rows: usize) -> Result<Tensor> {
-    let ((a_count, width), name) = (a.dims2()?, typed("combine", a.dtype()));
+    let (a_count, width) = a.dims2()?;
     let (out, grid) = (output((rows, width), a.dtype(), a.device())?, Grid::tiles(rows, width));
     // SAFETY: the kernel checks each row against the counts of `a` and `b`.
     unsafe {
-        ELEMENTWISE.launch(
-            &name,
-            a.device(),
-            grid,
-            &[a, &a_count, &(op as usize), b, &b.dim(0)?, &b_rows, &rows, &width, &out],
-        )?
+        ptx::elementwise::combine(grid.on(a), a, a_count, op as usize, b, b.dim(0)?, &b_rows, rows, width, &out)?
     };
     Ok(out)
 }
 
 pub(crate) fn rectifier_gradient(gradient: &View, output: &View, slope: f64) -> Result<Tensor> {
-    let (out, len, name) = (output_like(output)?, output.elem_count(), typed("rectifier_gradient", output.dtype()));
+    let (out, len) = (output_like(output)?, output.elem_count());
     // SAFETY: the three tensors are alike.
-    unsafe { ELEMENTWISE.launch(&name, out.device(), Grid::over(len), &[gradient, output, &slope, &len, &out])? };
+    unsafe { ptx::elementwise::rectifier_gradient(Grid::over(len).on(gradient), gradient, output, slope, len, &out)? };
     Ok(out)
 }
 
 pub(crate) fn dropout(x: &View, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
-    let (out, len, name) = (output_like(x)?, x.elem_count(), typed("dropout", x.dtype()));
+    let (out, len) = (output_like(x)?, x.elem_count());
     // SAFETY: the two tensors are alike.
-    unsafe { ELEMENTWISE.launch(&name, x.device(), Grid::over(len), &[x, &threshold, &scale, &seed, &len, &out])? };
+    unsafe {
+        ptx::elementwise::dropout(Grid::over(len).on(x), x, threshold as usize, scale, seed as usize, len, &out)?
+    };
     Ok(out)
 }

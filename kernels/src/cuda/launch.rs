@@ -1,10 +1,11 @@
-//! Allocating, launching and reading back on candle's device and stream.
+//! Queueing a kernel, with arguments that `build/bindings.rs` has tied to its declaration.
 
-use candle_core::cuda_backend::cudarc::driver::{DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg};
-use candle_core::cuda_backend::{CudaDType, WrapErr};
-use candle_core::op::BackpropOp;
-use candle_core::{CudaDevice, CudaStorage, DType, Device, Error, Result, Shape, Storage, Tensor, bail};
+use candle_core::cuda_backend::WrapErr;
+use candle_core::cuda_backend::cudarc::driver::sys::{self, CUevent_flags};
+use candle_core::cuda_backend::cudarc::driver::{DeviceRepr, LaunchConfig, PushKernelArg};
+use candle_core::{CudaDevice, DType, Device, Error, Result, Tensor, bail};
 
+use super::{memory, timing};
 use crate::types::view::Source;
 use crate::{Operand, View};
 
@@ -12,11 +13,15 @@ use crate::{Operand, View};
 pub(crate) const THREADS: usize = 256;
 /// The rows that a block of [`Grid::tiles`] covers.
 const TILE_ROWS: usize = 64;
+/// The null pointer.
+pub(crate) const NULL: &dyn Buffer = &None::<Tensor>;
 
 /// A compiled `.cu` file.
 pub(crate) struct Module {
     pub(crate) name: &'static str,
     pub(crate) ptx: &'static str,
+    /// Whether it has each kernel once per type.
+    pub(crate) is_typed: bool,
 }
 
 /// The blocks of a launch and the threads of each.
@@ -40,174 +45,186 @@ impl Grid {
     pub(crate) fn tiles(rows: usize, columns: usize) -> Self {
         Self { blocks: [rows.div_ceil(TILE_ROWS), columns.div_ceil(32), 1], threads: [32, THREADS / 32, 1] }
     }
-}
 
-/// A small array by value: `Numbers` in `common.cuh`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Numbers([u64; 12]);
+    /// The same blocks for each value of `blockIdx.y`.
+    pub(crate) fn times(self, count: usize) -> Self {
+        Self { blocks: [self.blocks[0], count, self.blocks[2]], ..self }
+    }
 
-// SAFETY: plain integers with a C layout.
-unsafe impl DeviceRepr for Numbers {}
-
-impl Numbers {
-    pub(crate) fn new<A: Argument>(values: impl IntoIterator<Item = A>) -> Result<Self> {
-        let mut numbers = Self::default();
-        for (at, value) in values.into_iter().enumerate() {
-            match (numbers.0.get_mut(at), value.value()?) {
-                (Some(slot), Value::Word(word)) => *slot = word,
-                _ => bail!("a CUDA kernel takes at most 12 axes"),
-            }
-        }
-        Ok(numbers)
+    /// On the device of an operand, whose type is the kernel's `T`.
+    pub(crate) fn on(self, operand: &impl Operand) -> Launch<'_> {
+        let source = operand.source();
+        Launch { grid: self, device: source.device(), dtype: source.dtype() }
     }
 }
 
-pub(crate) enum Value {
-    Word(u64),
-    Numbers(Numbers),
+#[derive(Clone, Copy)]
+pub(crate) struct Launch<'a> {
+    grid: Grid,
+    device: &'a Device,
+    pub(crate) dtype: DType,
 }
 
-/// A kernel argument. All but [`Numbers`] take eight bytes, so that the two sides cannot disagree on a size: a tensor
-/// is a pointer (null for `None`), an integer or `bool` a `u64` or `i64`, and a float an `f64`.
-pub(crate) trait Argument {
-    fn value(&self) -> Result<Value>;
+/// What a kernel can take for a pointer.
+pub(crate) trait Buffer {
+    /// `None` is the null pointer.
+    fn tensor(&self) -> Result<Option<&Tensor>>;
 }
 
-macro_rules! scalar_arguments {
-    ($($type:ty: $bits:expr),+) => {$(
-        impl Argument for $type {
-            fn value(&self) -> Result<Value> {
-                Ok(Value::Word($bits(*self)))
-            }
-        }
-    )+};
-}
-
-scalar_arguments!(u64: u64::from, bool: u64::from, f64: f64::to_bits, usize: |n| n as u64, i64: |n| n as u64, i32: |n| n as u64);
-
-impl Argument for Numbers {
-    fn value(&self) -> Result<Value> {
-        Ok(Value::Numbers(*self))
+impl Buffer for Tensor {
+    fn tensor(&self) -> Result<Option<&Tensor>> {
+        Ok(Some(self))
     }
 }
 
-impl Argument for Tensor {
-    /// The address of the first element.
-    fn value(&self) -> Result<Value> {
-        let (storage, layout) = self.storage_and_layout();
-        let Storage::Cuda(storage) = &*storage else { bail!("a CUDA kernel was given a tensor on the CPU") };
-        let stream = storage.device.cuda_stream();
-        let start = with_number!(self.dtype(), T => storage.as_cuda_slice::<T>()?.device_ptr(&stream).0);
-        Ok(Value::Word(start + (layout.start_offset() * self.dtype().size_in_bytes()) as u64))
-    }
-}
-
-impl Argument for View<'_> {
-    fn value(&self) -> Result<Value> {
+impl Buffer for View<'_> {
+    fn tensor(&self) -> Result<Option<&Tensor>> {
         match self.source() {
-            Source::Tensor(tensor) => tensor.value(),
+            Source::Tensor(tensor) => Ok(Some(tensor)),
             Source::Slice(_) => bail!("a CUDA kernel was given memory on the CPU"),
         }
     }
 }
 
-impl<A: Argument> Argument for Option<A> {
-    fn value(&self) -> Result<Value> {
-        self.as_ref().map_or(Ok(Value::Word(0)), A::value)
+impl<B: Buffer> Buffer for Option<B> {
+    fn tensor(&self) -> Result<Option<&Tensor>> {
+        self.as_ref().map_or(Ok(None), B::tensor)
     }
 }
 
-impl<A: Argument> Argument for &A {
-    fn value(&self) -> Result<Value> {
-        A::value(self)
+impl<B: Buffer> Buffer for &B {
+    fn tensor(&self) -> Result<Option<&Tensor>> {
+        B::tensor(self)
     }
 }
 
-/// The name of a kernel in a file that is compiled per type.
-pub(crate) fn typed(name: &str, dtype: DType) -> String {
-    format!("{name}_{}", dtype.as_str())
+/// Every scalar takes eight bytes, so that the two sides cannot disagree on a size.
+pub(crate) enum Argument<'a> {
+    Word(u64),
+    Pointer {
+        buffer: &'a dyn Buffer,
+        element: Option<DType>,
+        is_written: bool,
+    },
+    /// `Numbers` in `common.cuh`, with its length.
+    List(usize, Vec<Self>),
 }
 
-impl Module {
-    /// Queues a kernel on the device's stream. An empty grid does nothing.
+/// Room for the longest `Numbers`. The driver reads as much of it as the kernel declares.
+#[repr(C)]
+struct Words([u64; 48]);
+
+// SAFETY: plain integers with a C layout.
+unsafe impl DeviceRepr for Words {}
+
+enum Value {
+    Word(u64),
+    Words(Box<Words>),
+}
+
+impl Launch<'_> {
+    /// Queues a kernel. An empty grid does nothing.
     ///
     /// # Safety
-    /// The arguments must match the kernel's parameters in number, order and type, and every tensor must be on
-    /// `device` and hold all that the kernel addresses with this grid.
-    pub(crate) unsafe fn launch(
-        &self,
-        name: &str,
-        device: &Device,
-        grid: Grid,
-        arguments: &[&dyn Argument],
-    ) -> Result<()> {
-        let Grid { blocks, threads } = grid;
+    /// The arguments must be those of the kernel's declaration, and every tensor must hold all that it addresses.
+    pub(crate) unsafe fn run(self, module: &Module, kernel: &str, arguments: &[Argument]) -> Result<()> {
+        let (Grid { blocks, threads }, device) = (self.grid, self.device.as_cuda_device()?);
+        let name = if module.is_typed { [kernel, "_", self.dtype.as_str()].concat() } else { kernel.into() };
         if blocks.contains(&0) {
             return Ok(());
         }
         if blocks[0] > i32::MAX as usize || blocks[1].max(blocks[2]) > usize::from(u16::MAX) {
             bail!("{name}: a grid of {blocks:?} blocks is more than CUDA allows")
         }
-        let device = device.as_cuda_device()?;
         let function =
-            device.get_or_load_custom_func(name, self.name, self.ptx).map_err(|error| too_old(device, error))?;
-        let values = arguments.iter().map(|argument| argument.value()).collect::<Result<Vec<_>>>()?;
-        let mut launch = function.builder();
+            device.get_or_load_custom_func(&name, module.name, module.ptx).map_err(|e| explained(device, e))?;
+        let (stream, mut uses) = (memory::stream(device), Vec::new());
+        let values =
+            arguments.iter().map(|argument| self.value(&name, argument, &mut uses)).collect::<Result<Vec<_>>>()?;
+        let mut launch = stream.launch_builder(&function);
         for value in &values {
             match value {
                 Value::Word(word) => launch.arg(word),
-                Value::Numbers(numbers) => launch.arg(numbers),
+                Value::Words(words) => launch.arg(&**words),
             };
         }
+        if timing::is_on() {
+            launch.record_kernel_launch(CUevent_flags::CU_EVENT_DEFAULT);
+        }
         let [grid_dim, block_dim] = [blocks, threads].map(|[x, y, z]| (x as u32, y as u32, z as u32));
+        memory::mark_uses(&stream, &uses)?;
         // SAFETY: the caller's promise.
-        unsafe { launch.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }) }.w().map(drop)
+        let events = unsafe { launch.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }) }.w()?;
+        events.into_iter().for_each(|events| timing::enter(&name, blocks.iter().product(), events));
+        memory::mark_uses(&stream, &uses)
+    }
+
+    /// `uses` gets each tensor, and whether it is written.
+    fn value<'a>(self, kernel: &str, argument: &Argument<'a>, uses: &mut Vec<(&'a Tensor, bool)>) -> Result<Value> {
+        match *argument {
+            Argument::Word(word) => Ok(Value::Word(word)),
+            Argument::Pointer { buffer, element, is_written } => {
+                let Some(tensor) = buffer.tensor()? else { return Ok(Value::Word(0)) };
+                if let Some(element) = element.filter(|&element| element != tensor.dtype()) {
+                    bail!("{kernel} was given {:?} for a pointer to {element:?}", tensor.dtype())
+                }
+                if !tensor.device().same_device(self.device) {
+                    bail!("{kernel} was given a tensor of another device")
+                }
+                uses.push((tensor, is_written));
+                memory::address(tensor).map(Value::Word)
+            }
+            Argument::List(len, ref items) => {
+                let mut words = Box::new(Words([0; _]));
+                assert!(len <= words.0.len());
+                for (at, item) in items.iter().enumerate() {
+                    match (words.0[..len].get_mut(at), self.value(kernel, item, uses)?) {
+                        (Some(slot), Value::Word(word)) => *slot = word,
+                        _ => bail!("{kernel}: a CUDA kernel takes at most {len} axes or tensors"),
+                    }
+                }
+                Ok(Value::Words(words))
+            }
+        }
     }
 }
 
-/// Explains a failure to load a module, if the GPU's age is the cause.
-fn too_old(device: &CudaDevice, error: Error) -> Error {
+/// A failure to load a module, with its cause if that is the age of the GPU or of its driver.
+fn explained(device: &CudaDevice, error: Error) -> Error {
+    let mut driver = 0;
+    // SAFETY: it writes one integer.
+    let has_version = unsafe { sys::cuDriverGetVersion(&mut driver) }.result().is_ok();
+    let version = |code: u32| format!("{}.{}", code / 1000, code % 1000 / 10);
     match device.cuda_stream().context().compute_capability() {
         Ok((major @ ..8, minor)) => Error::msg(format!(
             "this GPU has compute capability {major}.{minor}, but candle-minkowski needs 8.0 (A100, RTX 30) or later"
+        )),
+        _ if has_version && (driver as u32) < sys::CUDA_VERSION => Error::msg(format!(
+            "this program was built with CUDA {}, but the driver ends at CUDA {}: update the driver, or build with \
+             that toolkit ({error})",
+            version(sys::CUDA_VERSION),
+            version(driver as u32)
         )),
         _ => error,
     }
 }
 
-/// A tensor whose elements a kernel is about to write. Device memory is never borrowed as Rust values, so until then
-/// they are merely arbitrary.
-pub(crate) fn output(shape: impl Into<Shape>, dtype: DType, device: &Device) -> Result<Tensor> {
-    let (shape, device) = (shape.into(), device.as_cuda_device()?);
-    let bytes = shape.dims().iter().fold(dtype.size_in_bytes(), |bytes, &len| bytes.saturating_mul(len));
-    let refusal =
-        |cause: &dyn std::fmt::Display| Error::msg(format!("out of GPU memory for {} MiB more: {cause}", bytes >> 20));
-    if bytes > isize::MAX as usize {
-        return Err(refusal(&"that is beyond any address"));
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::ptx;
+
+    #[test]
+    fn a_tensor_of_the_wrong_type_or_device_is_not_launched_with() -> Result<()> {
+        let [own, other] = [Device::new_cuda(0)?, Device::new_cuda(0)?];
+        let right = Tensor::zeros(4, DType::U32, &own)?;
+        // SAFETY: each has four elements of four bytes.
+        let fill = |out: &Tensor| unsafe { ptx::rows::sequence(Grid::over(4).on(&right), 4, 2, out) };
+        fill(&right)?;
+        assert_eq!(right.to_vec1::<u32>()?, [0, 2, 4, 6]);
+        let refusal = |dtype, device| fill(&Tensor::zeros(4, dtype, device).unwrap()).unwrap_err().to_string();
+        assert!(refusal(DType::F32, &own).contains("given F32 for a pointer to U32"));
+        assert!(refusal(DType::U32, &other).contains("another device"));
+        Ok(())
     }
-    let storage = with_number!(dtype, T => {
-        // SAFETY: see above; every bit pattern is a valid number.
-        let slice = unsafe { device.cuda_stream().alloc::<T>(shape.elem_count()) }.map_err(|error| refusal(&error))?;
-        CudaStorage::wrap_cuda_slice(slice, device.clone())
-    });
-    Ok(Tensor::from_storage(Storage::Cuda(storage), shape, BackpropOp::none(), false))
-}
-
-/// An [`output`] with the shape, type and device of `other`.
-pub(crate) fn output_like(other: &impl Operand) -> Result<Tensor> {
-    let other = other.source();
-    output(other.shape(), other.dtype(), other.device())
-}
-
-/// The last `len` elements of a vector. candle would copy its whole storage.
-pub(crate) fn read_last<T: CudaDType + DeviceRepr>(vector: &Tensor, len: usize) -> Result<Vec<T>> {
-    let (storage, layout) = vector.storage_and_layout();
-    let Storage::Cuda(storage) = &*storage else { bail!("a CUDA kernel was given a tensor on the CPU") };
-    let end = layout.start_offset() + vector.elem_count();
-    storage.device.clone_dtoh(&storage.as_cuda_slice::<T>()?.slice(end - len..end))
-}
-
-pub(crate) fn empty_storage(device: &CudaDevice) -> Result<CudaStorage> {
-    Ok(CudaStorage::wrap_cuda_slice(device.cuda_stream().null::<u8>().w()?, device.clone()))
 }

@@ -2,13 +2,12 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use super::launch::{Grid, Module, THREADS, output, typed};
+use super::launch::{Grid, THREADS};
+use super::memory::output;
+use super::ptx;
 pub(crate) use super::sort::{group, owners};
 use crate::View;
 use crate::types::lists::{RowLists, SumOptions};
-
-const LISTS: Module = module!("lists");
-const MAXIMA: Module = module!("maxima");
 
 /// Long lists are shared among more threads.
 fn list_grid(lists: &RowLists, width: usize) -> Grid {
@@ -21,28 +20,24 @@ fn list_grid(lists: &RowLists, width: usize) -> Grid {
 pub(crate) fn sum(lists: &RowLists, x: &View, options: SumOptions) -> Result<Tensor> {
     let (RowLists { splits, index, weights, sources }, width) = (lists, x.dim(1)?);
     let SumOptions { source_divisors, list_divisors, only_for } = options;
-    let (count, entries, name) = (lists.lists(), index.elem_count(), typed("sum_lists", x.dtype()));
+    let (count, entries) = (lists.lists(), index.elem_count());
     let out = output((count, width), x.dtype(), x.device())?;
     // SAFETY: the kernel checks each split against the entries and each entry against the sources.
     unsafe {
-        LISTS.launch(
-            &name,
-            x.device(),
-            list_grid(lists, width),
-            &[
-                splits,
-                &count,
-                index,
-                &entries,
-                weights,
-                x,
-                sources,
-                &width,
-                &source_divisors,
-                &list_divisors,
-                &only_for,
-                &out,
-            ],
+        ptx::lists::sum_lists(
+            list_grid(lists, width).on(x),
+            splits,
+            count,
+            index,
+            entries,
+            weights,
+            x,
+            *sources,
+            width,
+            &source_divisors,
+            &list_divisors,
+            &only_for,
+            &out,
         )?;
     }
     Ok(out)
@@ -50,16 +45,22 @@ pub(crate) fn sum(lists: &RowLists, x: &View, options: SumOptions) -> Result<Ten
 
 pub(crate) fn max(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
     let (RowLists { splits, index, sources, .. }, width) = (lists, x.dim(1)?);
-    let (count, entries, name) = (lists.lists(), index.elem_count(), typed("max_lists", x.dtype()));
+    let (count, entries) = (lists.lists(), index.elem_count());
     let (out, winners) =
         (output((count, width), x.dtype(), x.device())?, output((count, width), DType::U32, x.device())?);
     // SAFETY: as for the sum.
     unsafe {
-        MAXIMA.launch(
-            &name,
-            x.device(),
-            list_grid(lists, width),
-            &[splits, &count, index, &entries, x, sources, &width, &out, &winners],
+        ptx::maxima::max_lists(
+            list_grid(lists, width).on(x),
+            splits,
+            count,
+            index,
+            entries,
+            x,
+            *sources,
+            width,
+            &out,
+            &winners,
         )?
     };
     Ok((out, winners))

@@ -7,7 +7,6 @@ enum Loss { CROSS_ENTROPY, OVERLAP, LOVASZ };
 // As in types/loss.rs.
 constexpr u32 UNRANKED = 0x3f800001;
 
-// Matches `per_row` in loss.rs.
 #define ROW_PARAMETERS                                                                                                  \
   const T *logits, const i64 *labels, i64 ignore, const Wide *weights, const u8 *sets, u64 set_count, u64 rows, u64 classes
 #define START_ROW(at, on_wrong_label)                                                                                   \

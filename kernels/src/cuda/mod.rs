@@ -2,16 +2,6 @@
 //!
 //! No kernel adds floats atomically, and every launch shape follows from the sizes alone, so results repeat exactly.
 
-/// The PTX that `build.rs` made of `$name.cu`.
-macro_rules! module {
-    ($name:literal) => {
-        $crate::cuda::launch::Module {
-            name: concat!("candle-minkowski/", $name),
-            ptx: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".ptx")),
-        }
-    };
-}
-
 pub(crate) mod activation;
 pub(crate) mod channelwise;
 pub(crate) mod conv;
@@ -22,8 +12,29 @@ pub(crate) mod lists;
 pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod optim;
+pub(crate) mod pack;
+pub(crate) mod plan;
 pub(crate) mod points;
 pub(crate) mod rows;
 
-pub(crate) mod launch;
+mod launch;
+pub(crate) mod memory;
+#[cfg(feature = "nccl")]
+pub(crate) mod nccl;
 pub(crate) mod sort;
+pub(crate) mod tiling;
+pub(crate) mod timing;
+
+/// A module for each `.cu` file, with a function that queues each of its kernels. `build/bindings.rs` writes them.
+///
+/// # Safety
+/// Every tensor must hold all that the kernel addresses with that grid.
+#[allow(clippy::too_many_arguments, clippy::needless_lifetimes, clippy::undocumented_unsafe_blocks)]
+mod ptx {
+    use candle_core::{DType, Result};
+
+    use super::launch::{Argument, Buffer, Launch, Module};
+    use crate::check::wide;
+
+    include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+}

@@ -7,7 +7,6 @@
 enum Mapping : u64 { RADIAL, VOLUME_PRESERVING, IDENTITY };
 enum Interpolation : u64 { LINEAR, LINEAR_BORDER, NEAREST };
 
-// Matches the start of the arguments in points/conv.rs.
 #define EDGE_PARAMETERS                                                                                          \
   const u32 *splits, const u32 *index, u64 entries, const T *x, u64 sources, u64 channels, u64 rows_are_centres, \
       const T *edge_importance, const T *point_importance, const T *divisors, u64 first_row, u64 rows, u64 slots, T *patches

@@ -3,7 +3,6 @@
 // queries together.
 #include "points.cuh"
 
-// Matches the shared arguments of `Tree::search` in points/search.rs.
 #define SEARCH_PARAMETERS                                                                                               \
   const T *positions, const u32 *items, const u32 *roots, const u32 *order, const T *boxes, const u32 *least_index,     \
       const T *queries, u64 query_count, const u32 *query_items, u64 item_count, const u32 *query_order, u64 metric,    \
@@ -101,7 +100,6 @@ struct Heap {
   }
 };
 
-// Matches `count_then_list` in points/search.rs.
 #define ROW_PARAMETERS u32 *counts, u64 *total, const u32 *splits, u32 *index
 
 // A row of a radius search. Without `splits`, it is only counted and added to `total`.

@@ -33,8 +33,13 @@ KERNEL(gather_rows)(const void *x, u64 sources, const u32 *index, u64 unit, u64 
   move(unit, x, row * width + at % width, out, at, row < sources);
 }
 
-KERNEL(place_columns)(const void *x, u64 unit, u64 width, u64 len, u64 first, u64 out_width, void *out) {
-  if (u64 at = thread_index(); at < len) move(unit, x, at, out, at / width * out_width + first + at % width);
+// Puts two matrices side by side, from column `first` of `out`. A null one is zeros.
+KERNEL(place_columns)(const void *left, u64 left_width, const void *right, u64 right_width, u64 unit, u64 rows, u64 first,
+                      u64 out_width, void *out) {
+  u64 at = thread_index(), row = at / (left_width + right_width), column = at - row * (left_width + right_width);
+  if (row >= rows) return;
+  if (column < left_width) move(unit, left, row * left_width + column, out, row * out_width + first + column);
+  else move(unit, right, row * right_width + column - left_width, out, row * out_width + first + column, right);
 }
 
 KERNEL(sequence)(u64 len, u64 step, u32 *out) {

@@ -2,11 +2,12 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
-use super::launch::{Grid, Module, Numbers, output, output_like};
+use super::launch::Grid;
+use super::memory::{output, output_like};
+use super::ptx;
 pub(crate) use super::sort::{argsort, nonzero};
 use crate::View;
 
-const ROWS: Module = module!("rows");
 const TYPES: [DType; 9] =
     [DType::U8, DType::I16, DType::U32, DType::I32, DType::I64, DType::BF16, DType::F16, DType::F32, DType::F64];
 
@@ -25,11 +26,8 @@ pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
         strides[1..].iter_mut().for_each(|stride| *stride /= elements);
     }
     let (out, len, bytes) = (output_like(x)?, x.elem_count() / elements, elements * x.dtype().size_in_bytes());
-    let (shape, strides) = (Numbers::new(shape)?, Numbers::new(strides)?);
     // SAFETY: the shape and strides describe `x` in units, and `out` has `len` of them.
-    unsafe {
-        ROWS.launch("copy_strided", x.device(), Grid::over(len), &[x, &bytes, &x.rank(), &shape, &strides, &len, &out])?
-    };
+    unsafe { ptx::rows::copy_strided(Grid::over(len).on(x), x, bytes, x.rank(), &shape, &strides, len, &out)? };
     Ok(out)
 }
 
@@ -40,7 +38,7 @@ pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {
     };
     let (out, len) = (output(x.shape(), dtype, x.device())?, x.elem_count());
     // SAFETY: both have `len` elements of the types that the codes name.
-    unsafe { ROWS.launch("cast", x.device(), Grid::over(len), &[x, &from, &to, &len, &out])? };
+    unsafe { ptx::rows::cast(Grid::over(len).on(x), x, from, to, len, &out)? };
     Ok(out)
 }
 
@@ -54,9 +52,7 @@ pub(crate) fn gather(x: &View, index: &Tensor, shape: &[usize]) -> Result<Tensor
     let elements = unit(x, &[width]);
     let (bytes, width, len) = (elements * x.dtype().size_in_bytes(), width / elements, out.elem_count() / elements);
     // SAFETY: `out` has a row per index, and the kernel checks each against the rows of `x`.
-    unsafe {
-        ROWS.launch("gather_rows", x.device(), Grid::over(len), &[x, &x.dim(0)?, index, &bytes, &width, &len, &out])?
-    };
+    unsafe { ptx::rows::gather_rows(Grid::over(len).on(x), x, x.dim(0)?, index, bytes, width, len, &out)? };
     Ok(out)
 }
 
@@ -67,7 +63,11 @@ pub(super) fn gather_vector(x: &Tensor, index: &Tensor) -> Result<Tensor> {
 
 pub(crate) fn concat_columns(parts: &[View], rows: usize, columns: usize) -> Result<Tensor> {
     let out = output((rows, columns), parts[0].dtype(), parts[0].device())?;
-    parts.iter().try_fold(0, |first, part| place_columns(&part.to_tensor()?, first, &out))?;
+    parts.chunks(2).try_fold(0, |first, pair| {
+        let right = pair.get(1).map(View::to_tensor).transpose()?;
+        let right_width = right.as_ref().map_or(Ok(0), |right| right.dim(1))?;
+        place_columns(&pair[0].to_tensor()?, (right.as_ref(), right_width), first, &out)
+    })?;
     Ok(out)
 }
 
@@ -77,28 +77,34 @@ pub(super) fn padded(x: &Tensor) -> Result<Tensor> {
     if unit(x, &[width]) == chunk {
         return Ok(x.clone());
     }
-    let out = Tensor::zeros((rows, width.next_multiple_of(chunk)), x.dtype(), x.device())?;
-    place_columns(x, 0, &out)?;
+    let out = output((rows, width.next_multiple_of(chunk)), x.dtype(), x.device())?;
+    place_columns(x, (None, out.dim(1)? - width), 0, &out)?;
     Ok(out)
 }
 
-/// Copies `x` to the columns of `out` from `first`, and returns the next column.
-fn place_columns(x: &Tensor, first: usize, out: &Tensor) -> Result<usize> {
-    let ((rows, width), (out_rows, out_width)) = (x.dims2()?, out.dims2()?);
-    assert!(rows == out_rows && first + width <= out_width && x.dtype() == out.dtype());
-    let elements = unit(x, &[width, first, out_width]);
-    let bytes = elements * x.dtype().size_in_bytes();
-    let [units, len, start, out_units] = [width, rows * width, first, out_width].map(|count| count / elements);
-    // SAFETY: the assertion.
-    unsafe {
-        ROWS.launch("place_columns", x.device(), Grid::over(len), &[x, &bytes, &units, &len, &start, &out_units, out])?
-    };
-    Ok(first + width)
+/// Copies `left`, and then so many columns of `right` or of zeros, to `out` from column `first`. Returns the next column.
+fn place_columns(
+    left: &Tensor,
+    (right, right_width): (Option<&Tensor>, usize),
+    first: usize,
+    out: &Tensor,
+) -> Result<usize> {
+    let ((rows, width), (out_rows, out_width)) = (left.dims2()?, out.dims2()?);
+    assert!(rows == out_rows && first + width + right_width <= out_width && left.dtype() == out.dtype());
+    assert!(right.is_none_or(|right| right.dims() == [rows, right_width] && right.dtype() == out.dtype()));
+    let elements =
+        unit(left, &[width, right_width, right.map_or(0, |right| right.layout().start_offset()), first, out_width]);
+    let [left_units, right_units, start, out_units] =
+        [width, right_width, first, out_width].map(|count| count / elements);
+    let (on, bytes) = (Grid::over(rows * (left_units + right_units)).on(out), elements * out.dtype().size_in_bytes());
+    // SAFETY: the assertions.
+    unsafe { ptx::rows::place_columns(on, left, left_units, &right, right_units, bytes, rows, start, out_units, out)? };
+    Ok(first + width + right_width)
 }
 
 pub(crate) fn sequence(len: usize, step: usize, device: &Device) -> Result<Tensor> {
     let out = output(len, DType::U32, device)?;
     // SAFETY: `out` has `len` elements.
-    unsafe { ROWS.launch("sequence", device, Grid::over(len), &[&len, &step, &out])? };
+    unsafe { ptx::rows::sequence(Grid::over(len).on(&out), len, step, &out)? };
     Ok(out)
 }

@@ -58,46 +58,75 @@ KERNEL(compact_positions)(const u32 *before, u64 len, u32 *out) {
   if (u64 at = thread_index(); at < len && before[at] != before[at + 1]) out[before[at]] = at;
 }
 
-// A block of the sort is one warp, which takes `ROUNDS` keys per lane. Keys above `largest` count as `largest`.
-constexpr int ROUNDS = 16, MAX_DIGITS = 512;
+// A block of the sort takes a `span` of keys, a tile at a time. Keys above `largest` count as `largest`.
+constexpr int WARPS = THREADS / 32, ROUNDS = 4, TILE_KEYS = THREADS * ROUNDS, MAX_DIGITS = 2 * THREADS;
 
-__device__ u64 sort_position(int round) { return ((u64)blockIdx.x * ROUNDS + round) * 32 + threadIdx.x; }
-
-KERNEL(count_digits)(const u32 *keys, u64 len, u64 largest, u64 shift, u64 digits, u32 *counts) {
+// `counts` is [passes, blocks, digits]. This fills the first pass, and clears the others for `place_digits`.
+KERNEL(count_digits)(const u32 *keys, u64 len, u64 span, u64 largest, u64 digits, u64 passes, u32 *counts) {
   __shared__ u32 seen[MAX_DIGITS];
-  for (u32 digit = threadIdx.x; digit < digits; digit += 32) seen[digit] = 0;
+  for (u32 digit = threadIdx.x; digit < digits; digit += THREADS) seen[digit] = 0;
   __syncthreads();
-#pragma unroll
-  for (int round = 0; round < ROUNDS; round++)
-    if (u64 at = sort_position(round); at < len) atomicAdd(&seen[min(keys[at], (u32)largest) >> shift & (digits - 1)], 1);
+#pragma unroll 4
+  for (u64 at = blockIdx.x * span + threadIdx.x; at < min((blockIdx.x + 1) * span, len); at += THREADS)
+    atomicAdd(&seen[min(keys[at], (u32)largest) & (digits - 1)], 1);
   __syncthreads();
-  for (u32 digit = threadIdx.x; digit < digits; digit += 32) counts[(u64)digit * gridDim.x + blockIdx.x] = seen[digit];
+  for (u32 pass = 0; pass < passes; pass++)
+    for (u32 digit = threadIdx.x; digit < digits; digit += THREADS)
+      counts[(pass * gridDim.x + blockIdx.x) * digits + digit] = pass ? 0 : seen[digit];
 }
 
-// `starts` is the scan of the counts. Without `values`, each key carries its position.
-KERNEL(place_digits)(const u32 *keys, const u32 *values, u64 len, u64 largest, u64 shift, u64 digits, const u32 *starts,
-                     u32 *out_keys, u32 *out_values) {
-  __shared__ u32 next[MAX_DIGITS];
-  for (u32 digit = threadIdx.x; digit < digits; digit += 32) next[digit] = starts[(u64)digit * gridDim.x + blockIdx.x];
-  u32 key[ROUNDS], value[ROUNDS];
+// One pass, which also counts the digits of the next. Without `values`, each key carries its position.
+KERNEL(place_digits)(const u32 *keys, const u32 *values, u64 len, u64 span, u64 largest, u64 shift, u64 digits, const u32 *counts,
+                     u32 *next_counts, u32 *out_keys, u32 *out_values) {
+  __shared__ u32 starts[WARPS][MAX_DIGITS];
+  u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, own_digit = 2 * threadIdx.x;
+  bool has_digits = own_digit < digits;
+
+  // Each thread keeps the next free place of two digits.
+  u32 next[2] = {}, totals[2] = {}, all;
+  if (has_digits)
+#pragma unroll 8
+    for (u32 block = 0; block < gridDim.x; block++) {
+      auto pair = *(const Values<u32, 2> *)(counts + block * digits + own_digit);
+      for (int k = 0; k < 2; k++) totals[k] += pair.at[k], next[k] += block < blockIdx.x ? pair.at[k] : 0;
+    }
+  u32 below = scan_block(totals[0] + totals[1], all);
+  next[0] += below, next[1] += below + totals[0];
+
+  for (u64 tile = blockIdx.x * span, end = min(tile + span, len); tile < end; tile += TILE_KEYS) {
+    __syncthreads();
+    for (u32 digit = lane; digit < digits; digit += 32) starts[warp][digit] = 0;
+    u64 first = tile + warp * 32 * ROUNDS + lane;
+    u32 key[ROUNDS], rank[ROUNDS];
 #pragma unroll
-  for (int round = 0; round < ROUNDS; round++) {
-    u64 at = sort_position(round);
-    key[round] = at < len ? min(keys[at], (u32)largest) : 0;
-    value[round] = at < len && values ? values[at] : at;
-  }
+    for (int round = 0; round < ROUNDS; round++) key[round] = first + 32 * round < end ? min(keys[first + 32 * round], (u32)largest) : 0;
 #pragma unroll
-  for (int round = 0; round < ROUNDS; round++) {
-    bool real = sort_position(round) < len;
-    u32 digit = real ? key[round] >> shift & (digits - 1) : MISSING;
-    u32 same = __match_any_sync(ALL_LANES, digit), rank = __popc(same & ((1u << threadIdx.x) - 1));
-    __syncwarp();
-    u32 to = real ? next[digit] + rank : 0;
-    __syncwarp();
-    if (!real) continue;
-    if (rank == 0) next[digit] = to + __popc(same);
-    out_keys[to] = key[round];
-    out_values[to] = value[round];
+    for (int round = 0; round < ROUNDS; round++) {
+      u32 digit = first + 32 * round < end ? key[round] >> shift & (digits - 1) : MISSING;
+      u32 same = __match_any_sync(ALL_LANES, digit), earlier = __popc(same & ((1u << lane) - 1));
+      __syncwarp();
+      rank[round] = digit != MISSING ? starts[warp][digit] + earlier : 0;
+      __syncwarp();
+      if (digit != MISSING && earlier == 0) starts[warp][digit] = rank[round] + __popc(same);
+    }
+    __syncthreads();
+    if (has_digits)
+      for (int other = 0; other < WARPS; other++)
+        for (int k = 0; k < 2; k++) {
+          u32 count = starts[other][own_digit + k];
+          starts[other][own_digit + k] = next[k];
+          next[k] += count;
+        }
+    __syncthreads();
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++) {
+      u64 at = first + 32 * round;
+      if (at >= end) break;
+      u32 to = starts[warp][key[round] >> shift & (digits - 1)] + rank[round];
+      out_keys[to] = key[round];
+      out_values[to] = values ? values[at] : at;
+      if (next_counts) atomicAdd(next_counts + to / (u32)span * digits + (key[round] >> shift >> __popc(digits - 1) & (digits - 1)), 1);
+    }
   }
 }
 

@@ -2,35 +2,31 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use super::launch::{Grid, Module, THREADS, output, output_like, read_last};
+use super::launch::{Grid, THREADS};
+use super::memory::{output, output_like, read_last};
+use super::ptx;
 use crate::types::lists::RowLists;
 
-const SORT: Module = module!("sort");
-/// The keys of one block of the sort, and the most bits that a pass takes.
-const BLOCK_KEYS: usize = 512;
+/// The keys that a block of the sort takes at a time, the most blocks, and the most bits that a pass takes.
+const TILE_KEYS: usize = 1024;
+const MOST_BLOCKS: usize = 132;
 const DIGIT_BITS: usize = 9;
 
 /// 0, then the sum after each element of a `u32` vector.
 pub(crate) fn scan(values: &Tensor) -> Result<Tensor> {
-    let out = output(values.elem_count() + 1, DType::U32, values.device())?;
-    scan_into(values, &out)?;
-    Ok(out)
-}
-
-/// [`scan`] into the start of `out`.
-pub(crate) fn scan_into(values: &Tensor, out: &Tensor) -> Result<()> {
     let (len, device) = (values.elem_count(), values.device());
-    assert!(out.elem_count() > len && [values.dtype(), out.dtype()] == [DType::U32; 2]);
+    let out = output(len + 1, DType::U32, device)?;
     let span = if len <= 16_384 { 16_384 } else { len.div_ceil(1024).next_multiple_of(2048) };
     let grid = Grid::blocks(len.div_ceil(span).max(1), THREADS);
     let sums = (len > span).then(|| output(grid.blocks[0], DType::U32, device)).transpose()?;
     // SAFETY: there is a sum per block, which a single block does not read, and `out` has room for the total.
     unsafe {
         if sums.is_some() {
-            SORT.launch("span_sums", device, grid, &[values, &len, &span, &sums])?;
+            ptx::sort::span_sums(grid.on(values), values, len, span, &sums)?;
         }
-        SORT.launch("scan_spans", device, grid, &[values, &len, &span, &sums, out])
+        ptx::sort::scan_spans(grid.on(values), values, len, span, &sums, &out)?;
     }
+    Ok(out)
 }
 
 /// The `u32` keys in ascending order, and the position that each came from. Keys above `largest` become `largest`.
@@ -38,26 +34,24 @@ pub(crate) fn sort(keys: &Tensor, largest: u32) -> Result<(Tensor, Tensor)> {
     let (len, device, largest) = (keys.elem_count(), keys.device(), largest as usize);
     let bits = largest.max(1).ilog2() as usize + 1;
     let digit_bits = bits.div_ceil(bits.div_ceil(DIGIT_BITS));
-    let (digits, grid) = (1usize << digit_bits, Grid::blocks(len.div_ceil(BLOCK_KEYS), 32));
-    let pass = |keys: &Tensor, positions: Option<&Tensor>, shift: usize| {
-        let counts = output(digits * grid.blocks[0], DType::U32, device)?;
-        let (sorted, moved) = (output_like(keys)?, output_like(keys)?);
-        // SAFETY: there is a count per digit and block, and their scan places each key once below `len`.
+    let (digits, passes) = (1 << digit_bits, bits.div_ceil(digit_bits));
+    let span = len.div_ceil(MOST_BLOCKS).next_multiple_of(TILE_KEYS).max(TILE_KEYS);
+    let on = Grid::blocks(len.div_ceil(span), THREADS).on(keys);
+    let counts = output((passes, len.div_ceil(span), digits), DType::U32, device)?;
+    // SAFETY: there is a count per pass, block and digit.
+    unsafe { ptx::sort::count_digits(on, keys, len, span, largest, digits, passes, &counts)? };
+    let place = |keys: &Tensor, positions: Option<&Tensor>, pass: usize| {
+        let (own, next) = (counts.get(pass)?, (pass + 1 < passes).then(|| counts.get(pass + 1)).transpose()?);
+        let (sorted, moved, shift) = (output_like(keys)?, output_like(keys)?, pass * digit_bits);
+        // SAFETY: the counts place each key once below `len`.
         unsafe {
-            SORT.launch("count_digits", device, grid, &[keys, &len, &largest, &shift, &digits, &counts])?;
-            let starts = scan(&counts)?;
-            SORT.launch(
-                "place_digits",
-                device,
-                grid,
-                &[keys, &positions, &len, &largest, &shift, &digits, &starts, &sorted, &moved],
-            )?;
-        }
+            ptx::sort::place_digits(
+                on, keys, &positions, len, span, largest, shift, digits, &own, &next, &sorted, &moved,
+            )?
+        };
         Ok((sorted, moved))
     };
-    (digit_bits..bits)
-        .step_by(digit_bits)
-        .try_fold(pass(keys, None, 0)?, |last, shift| pass(&last.0, Some(&last.1), shift))
+    (1..passes).try_fold(place(keys, None, 0)?, |last, pass| place(&last.0, Some(&last.1), pass))
 }
 
 pub(crate) fn argsort(keys: &Tensor) -> Result<Tensor> {
@@ -68,11 +62,11 @@ pub(crate) fn nonzero(mask: &Tensor) -> Result<Tensor> {
     let (len, device) = (mask.elem_count(), mask.device());
     let flags = output(len, DType::U32, device)?;
     // SAFETY: both have `len` elements.
-    unsafe { SORT.launch("flag_nonzero", device, Grid::over(len), &[mask, &len, &flags])? };
+    unsafe { ptx::sort::flag_nonzero(Grid::over(len).on(mask), mask, len, &flags)? };
     let before = scan(&flags)?;
     let positions = output(read_last::<u32>(&before, 1)?[0] as usize, DType::U32, device)?;
     // SAFETY: the scan numbers the flags below their total.
-    unsafe { SORT.launch("compact_positions", device, Grid::over(len), &[&before, &len, &positions])? };
+    unsafe { ptx::sort::compact_positions(Grid::over(len).on(&before), &before, len, &positions)? };
     Ok(positions)
 }
 
@@ -82,7 +76,7 @@ pub(crate) fn group(keys: &Tensor, groups: usize) -> Result<(Tensor, Tensor)> {
     let splits = output(groups + 1, DType::U32, device)?;
     // SAFETY: the sizes are those of the tensors.
     unsafe {
-        SORT.launch("group_splits", device, Grid::over(groups + 1), &[&sorted, &keys.elem_count(), &groups, &splits])?
+        ptx::sort::group_splits(Grid::over(groups + 1).on(&sorted), &sorted, keys.elem_count(), groups, &splits)?
     };
     Ok((splits, positions))
 }
@@ -91,12 +85,7 @@ pub(crate) fn owners(lists: &RowLists) -> Result<Tensor> {
     let (owners, entries) = (output_like(&lists.index)?, lists.index.elem_count());
     // SAFETY: the sizes are those of the tensors.
     unsafe {
-        SORT.launch(
-            "list_owners",
-            lists.device(),
-            Grid::over(entries),
-            &[&lists.splits, &lists.lists(), &entries, &owners],
-        )?
+        ptx::sort::list_owners(Grid::over(entries).on(&lists.splits), &lists.splits, lists.lists(), entries, &owners)?
     };
     Ok(owners)
 }

@@ -1,5 +1,7 @@
 //! What follows a product, and the gradient that comes back through it.
 
+use candle_core::Tensor;
+
 use super::view::View;
 
 /// `(x - mean) / sqrt(variance + eps) * weight + bias`, with one value of each per channel.
@@ -44,4 +46,27 @@ impl<'a> Upstream<'a> {
     pub fn plain(gradient: View<'a>) -> Self {
         Self { gradient, rectifier: None }
     }
+}
+
+/// A batch norm's statistics over the batches so far, which a training step changes in place.
+#[derive(Clone, Debug)]
+pub struct Running {
+    /// One value per channel.
+    pub mean: Tensor,
+    /// The unbiased variance.
+    pub variance: Tensor,
+    /// An `i64` scalar that counts the steps.
+    pub steps: Tensor,
+    /// The share of each batch's statistics.
+    pub momentum: f64,
+}
+
+/// What the backward pass of a norm adds up over its rows.
+pub struct NormGradients {
+    /// Per channel, the sums of the gradient and of its products with `x - mean`: `f64 [2, channels]`.
+    pub sums: Tensor,
+    /// The gradient of the weight, in the wide type.
+    pub weight: Tensor,
+    /// That of the bias.
+    pub bias: Tensor,
 }

@@ -1,5 +1,19 @@
 //! The numbers of an optimizer step.
 
+use candle_core::Tensor;
+
+/// One parameter's share of a step.
+pub struct Update<S> {
+    /// Changed in place.
+    pub parameter: Tensor,
+    /// Like the parameter.
+    pub gradient: Tensor,
+    /// AdamW's two moments, or SGD's velocity if it has one. Changed in place.
+    pub state: Vec<Tensor>,
+    /// Its numbers.
+    pub step: S,
+}
+
 /// The numbers of one AdamW step.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamStep {

@@ -138,6 +138,7 @@ impl MinkUNet {
 
     /// The output of the stem and of each stage down, at 1, 2, 4, 8 and 16 times the input's tensor stride.
     pub fn encode(&self, x: &SparseTensor, train: bool) -> Result<Vec<SparseTensor>> {
+        x.prepare_strides(&[2, 4, 8, 16])?;
         let mut levels = vec![self.stem.forward_t(x, train)?];
         for (finer, Level { resample, blocks }) in self.down.iter().enumerate() {
             levels.push(blocks.consume(resample.forward_t(&levels[finer], train)?, train)?);

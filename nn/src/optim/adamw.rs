@@ -1,12 +1,13 @@
 //! Adam with decoupled weight decay.
 
 use candle_core::backprop::GradStore;
-use candle_core::{Result, Var, bail};
+use candle_core::{Result, Tensor, Var, bail};
 use candle_minkowski_kernels::optim::{self, AdamStep};
+use candle_minkowski_sparse_tensor::backward;
 use candle_nn::Optimizer;
 
 use super::all_usable;
-use super::slots::{GroupConfig, Slots, Update};
+use super::slots::{GroupConfig, Slots};
 use crate::Weights;
 
 /// The settings of [`AdamW`]; the defaults are PyTorch's.
@@ -83,18 +84,22 @@ impl Optimizer for AdamW {
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let AdamWConfig { learning_rate, betas, eps, weight_decay, allow_unused } = self.config.checked()?;
-        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, step, group }| {
+        let numbers = |step, group: GroupConfig| {
             let learning_rate = learning_rate * group.rate_factor;
             let [first, second] = betas.map(|beta| 1.0 - beta.powf(step as f64));
-            let step = AdamStep {
+            AdamStep {
                 keep: 1.0 - learning_rate * group.weight_decay.unwrap_or(weight_decay),
                 rate: learning_rate / first,
                 betas,
                 second_scale: 1.0 / second,
                 eps,
-            };
-            optim::adamw(value, gradient, [&state[0], &state[1]], step)
-        })
+            }
+        };
+        self.slots.step(gradients, allow_unused, numbers, optim::adamw)
+    }
+
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        self.step(&backward(loss)?)
     }
 
     fn learning_rate(&self) -> f64 {

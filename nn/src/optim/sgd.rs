@@ -1,12 +1,13 @@
 //! Stochastic gradient descent.
 
 use candle_core::backprop::GradStore;
-use candle_core::{Result, Var, bail};
+use candle_core::{Result, Tensor, Var, bail};
 use candle_minkowski_kernels::optim::{self, SgdStep};
+use candle_minkowski_sparse_tensor::backward;
 use candle_nn::Optimizer;
 
 use super::all_usable;
-use super::slots::{GroupConfig, Slots, Update};
+use super::slots::{GroupConfig, Slots};
 use crate::Weights;
 
 /// The settings of [`Sgd`].
@@ -76,10 +77,16 @@ impl Optimizer for Sgd {
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
         let SgdConfig { learning_rate: rate, momentum, weight_decay, allow_unused } = self.config.checked()?;
-        self.slots.step(gradients, allow_unused, |Update { value, gradient, state, group, .. }| {
-            let (rate, weight_decay) = (rate * group.rate_factor, group.weight_decay.unwrap_or(weight_decay));
-            optim::sgd(value, gradient, state.first(), SgdStep { rate, momentum, weight_decay })
-        })
+        let numbers = |_, group: GroupConfig| SgdStep {
+            rate: rate * group.rate_factor,
+            momentum,
+            weight_decay: group.weight_decay.unwrap_or(weight_decay),
+        };
+        self.slots.step(gradients, allow_unused, numbers, optim::sgd)
+    }
+
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        self.step(&backward(loss)?)
     }
 
     fn learning_rate(&self) -> f64 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Result, Tensor, Var, bail};
 use candle_minkowski_kernels::check::wide;
+use candle_minkowski_kernels::optim::Update;
 use candle_minkowski_kernels::rows;
 
 use super::all_usable;
@@ -58,29 +59,22 @@ struct Slot {
     steps: i64,
 }
 
-/// One variable's share of a step. All tensors are `f32` or `f64`.
-pub(super) struct Update<'a> {
-    /// To be changed in place, like the state.
-    pub(super) value: &'a Tensor,
-    pub(super) gradient: &'a Tensor,
-    pub(super) state: &'a [Tensor],
-    /// Counted from 1.
-    pub(super) step: i64,
-    pub(super) group: GroupConfig,
-}
-
 impl Slot {
-    fn update(&mut self, gradient: &Tensor, update: impl Fn(Update) -> Result<()>) -> Result<()> {
+    /// Counts a step, and describes it. Its tensors are `f32` or `f64`.
+    fn begin<S>(&mut self, gradient: &Tensor, numbers: impl Fn(i64, GroupConfig) -> S) -> Result<Update<S>> {
         self.steps += 1;
-        let (variable, state, step, group) = (&self.variable, &self.state[..], self.steps, self.group);
+        let (variable, state, step) = (self.variable.as_tensor(), self.state.clone(), numbers(self.steps, self.group));
         let Some(master) = &mut self.master else {
-            return update(Update { value: variable, gradient, state, step, group });
+            return Ok(Update { parameter: variable.clone(), gradient: gradient.clone(), state, step });
         };
         // Where the variable has been set since the last step, it no longer rounds from the master, and it counts.
-        let unchanged = rows::cast(master, variable.dtype())?.eq(&variable.as_detached_tensor())?;
+        let unchanged = rows::cast(master, variable.dtype())?.eq(&variable.detach())?;
         *master = unchanged.where_cond(master, &rows::cast(variable, DType::F32)?)?;
-        update(Update { value: master, gradient: &rows::cast(gradient, DType::F32)?, state, step, group })?;
-        variable.set(&rows::cast(master, variable.dtype())?)
+        Ok(Update { parameter: master.clone(), gradient: rows::cast(gradient, DType::F32)?, state, step })
+    }
+
+    fn end(&self) -> Result<()> {
+        self.master.iter().try_for_each(|master| self.variable.set(&rows::cast(master, self.variable.dtype())?))
     }
 
     fn is_learned(&self) -> bool {
@@ -115,18 +109,19 @@ impl Slots {
         Ok(())
     }
 
-    /// Calls `update` for each variable that has a gradient, or fails before it calls it for any.
-    pub(super) fn step(
+    /// Has `apply` update each variable that has a gradient, or fails before it changes any. `numbers` is given the
+    /// variable's step, counted from 1, and its group.
+    pub(super) fn step<S>(
         &mut self,
         gradients: &GradStore,
         allow_unused: bool,
-        update: impl Fn(Update) -> Result<()>,
+        numbers: impl Fn(i64, GroupConfig) -> S,
+        apply: fn(Vec<Update<S>>) -> Result<()>,
     ) -> Result<()> {
         self.check(gradients, allow_unused)?;
-        for slot in &mut self.slots {
-            gradients.get(&slot.variable).map(|gradient| slot.update(gradient, &update)).transpose()?;
-        }
-        Ok(())
+        let begun = self.slots.iter_mut().filter_map(|slot| Some(slot.begin(gradients.get(&slot.variable)?, &numbers)));
+        apply(begun.collect::<Result<_>>()?)?;
+        self.slots.iter().filter(|slot| gradients.get(&slot.variable).is_some()).try_for_each(Slot::end)
     }
 
     fn check(&self, gradients: &GradStore, allow_unused: bool) -> Result<()> {

@@ -184,7 +184,8 @@ impl Config {
 
     /// What a code stands for: the class that is written with it, or else what LAS calls it in a survey.
     pub fn name_of(&self, code: u16) -> &str {
-        let (class, standard) = (self.class_of(code).map(|class| &self.classes[class]), crate::codes::standard_name(code));
+        let (class, standard) =
+            (self.class_of(code).map(|class| &self.classes[class]), crate::codes::standard_name(code));
         let written = class.filter(|class| class.codes[0] == code).map(|class| class.name.as_str());
         let listed = class.map(|class| class.name.as_str());
         written.or(standard.filter(|_| self.is_for_surveys())).or(listed).unwrap_or("unnamed")

@@ -245,6 +245,13 @@ pub struct Segmenting {
 
 impl Default for Segmenting {
     fn default() -> Self {
-        Self { block_points: 400_000, margin: 10.0, views: 1, all_points: false, vegetation_breaks: Vec::new(), mark_noise: false }
+        Self {
+            block_points: 400_000,
+            margin: 10.0,
+            views: 1,
+            all_points: false,
+            vegetation_breaks: Vec::new(),
+            mark_noise: false,
+        }
     }
 }

@@ -104,7 +104,8 @@ impl Dataset {
     /// The scans of a split that are under `root`, in a fixed order. A part of the download is enough, but none is not.
     pub fn scans(self, root: impl AsRef<Path>, split: Split) -> Result<Vec<Scan>> {
         let (root, scans) = (root.as_ref(), self.scans_if_any(&root, split)?);
-        let lack = || Error::Invalid(format!("it has no scan of {self:?}'s {} split, {}", split.name(), self.place(split)));
+        let lack =
+            || Error::Invalid(format!("it has no scan of {self:?}'s {} split, {}", split.name(), self.place(split)));
         Some(scans).filter(|scans| !scans.is_empty()).ok_or_else(lack).in_file(root)
     }
 

@@ -142,7 +142,9 @@ impl Feature {
     pub(crate) fn is_radiometric(&self) -> bool {
         match self {
             Self::Field { field, .. } => axis_named(field).is_none(),
-            other => matches!(other, Self::Rank { .. } | Self::Brightness {} | Self::Intensity { .. } | Self::Colour { .. }),
+            other => {
+                matches!(other, Self::Rank { .. } | Self::Brightness {} | Self::Intensity { .. } | Self::Colour { .. })
+            }
         }
     }
 }
@@ -205,7 +207,9 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud, excluded: &Excluded) ->
     Ok(match feature {
         Feature::Constant {} => per_point(|_| [1.0]),
         Feature::Field { field, scale, offset } => match axis_named(field) {
-            Some(axis) => Box::new(move |all| vec![all.metres.iter().map(|p| (p[axis] * scale + offset) as f32).collect()]),
+            Some(axis) => {
+                Box::new(move |all| vec![all.metres.iter().map(|p| (p[axis] * scale + offset) as f32).collect()])
+            }
             None => {
                 let field = cloud.require(field, "the feature `field`")?;
                 per_point(move |point| [field.at(point) * scale + offset])
@@ -215,7 +219,9 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud, excluded: &Excluded) ->
             let field = cloud.require_any(name, "the feature `array`")?;
             ensure!(field.width == *channels, "`{name}` has {} values per point, not {channels}", field.width);
             let value = move |point: u32, column| (field.column_at(point as usize, column) * scale + offset) as f32;
-            Box::new(move |points| (0..*channels).map(|k| points.indices.iter().map(|&p| value(p, k)).collect()).collect())
+            Box::new(move |points| {
+                (0..*channels).map(|k| points.indices.iter().map(|&p| value(p, k)).collect()).collect()
+            })
         }
         Feature::Intensity { scale, offset } => {
             let field = cloud.require("intensity", "the feature `intensity`")?;
@@ -238,7 +244,9 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud, excluded: &Excluded) ->
             None => per_point(|_| [0.0]),
         },
         Feature::Echoes {} => per_point(pulses::echoes(cloud, excluded)),
-        Feature::Terrain {} => Box::new(|points| points.frame.expect("the feature asks for a frame").channels(points.metres)),
+        Feature::Terrain {} => {
+            Box::new(|points| points.frame.expect("the feature asks for a frame").channels(points.metres))
+        }
         Feature::Colour { scale, offset } => {
             let named = |name| cloud.require(name, "the feature `colour`").cloned();
             let channels = match cloud.unpacked_colour() {
@@ -265,7 +273,9 @@ fn bind<'a>(feature: &'a Feature, cloud: &'a PointCloud, excluded: &Excluded) ->
 }
 
 fn per_point<'a, const N: usize>(values: impl Fn(usize) -> [f64; N] + Send + Sync + 'a) -> Channels<'a> {
-    Box::new(move |points| (0..N).map(|k| points.indices.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect())
+    Box::new(move |points| {
+        (0..N).map(|k| points.indices.iter().map(|&p| values(p as usize)[k] as f32).collect()).collect()
+    })
 }
 
 fn ranked<'a>(field: &'a Field, excluded: &Excluded) -> Channels<'a> {
@@ -278,7 +288,8 @@ struct Ranks(Vec<f64>);
 
 impl Ranks {
     fn of(field: &Field, excluded: &Excluded) -> Self {
-        let mut sample: Vec<f64> = excluded.others(field.values()).step_by(1 + (field.points() >> 20)).filter(|v| !v.is_nan()).collect();
+        let mut sample: Vec<f64> =
+            excluded.others(field.values()).step_by(1 + (field.points() >> 20)).filter(|v| !v.is_nan()).collect();
         sample.par_sort_unstable_by(f64::total_cmp);
         Self((0..1024).filter_map(|k| sample.get((2 * k + 1) * sample.len() / 2048).copied()).collect())
     }

@@ -41,7 +41,11 @@ impl Picture {
             let (y, total) = (top + class * cell[1], (row.iter().sum::<u64>() + confusion.unclassed()[class]).max(1));
             let baseline = y + (cell[1] - 20) / 2;
             picture.text([0, baseline], label, INK);
-            picture.text([left + class * cell[0], 2 * LINE_HEIGHT], &format!("{:^6}", config.classes[class].codes[0]), INK);
+            picture.text(
+                [left + class * cell[0], 2 * LINE_HEIGHT],
+                &format!("{:^6}", config.classes[class].codes[0]),
+                INK,
+            );
             picture.text(
                 [left + classes * cell[0], baseline],
                 &iou.map_or("     -".into(), |v| format!("{v:6.1}")),

@@ -36,7 +36,9 @@ impl Picture {
             _ => WRONG,
         };
         let mut legend = vec![("right", RIGHT), ("wrong", WRONG)];
-        legend.extend((truth.contains(&NO_CLASS) || prediction.classes.contains(&NO_CLASS)).then_some(("not scored", UNSCORED)));
+        legend.extend(
+            (truth.contains(&NO_CLASS) || prediction.classes.contains(&NO_CLASS)).then_some(("not scored", UNSCORED)),
+        );
         Ok(stack(&[class_row(&view, prediction), view.row(&colour, &legend)]))
     }
 }
@@ -44,16 +46,18 @@ impl Picture {
 fn class_row(view: &View, prediction: &Prediction) -> Picture {
     let (config, class_colours) = (&prediction.config, class_colours(&prediction.config));
     let class_of: HashMap<u16, u8> = prediction.codes().zip(prediction.classes.iter().copied()).collect();
-    let colour_of = |code: u16| match config.class_of(code).or((class_of[&code] != NO_CLASS).then_some(class_of[&code].into())) {
-        _ if config.class_of(code).is_none() && [LOW_NOISE, HIGH_NOISE].contains(&code) => NOISE,
-        // A class's further codes are darker.
-        Some(class) if config.classes[class].codes[1..].contains(&code) => mix(class_colours[class], INK, 0.25),
-        Some(class) => class_colours[class],
-        None => FAINT,
-    };
+    let colour_of =
+        |code: u16| match config.class_of(code).or((class_of[&code] != NO_CLASS).then_some(class_of[&code].into())) {
+            _ if config.class_of(code).is_none() && [LOW_NOISE, HIGH_NOISE].contains(&code) => NOISE,
+            // A class's further codes are darker.
+            Some(class) if config.classes[class].codes[1..].contains(&code) => mix(class_colours[class], INK, 0.25),
+            Some(class) => class_colours[class],
+            None => FAINT,
+        };
     let tally = prediction.tally();
     let colours: HashMap<u16, Colour> = tally.iter().map(|&(code, ..)| (code, colour_of(code))).collect();
-    let names: Vec<String> = tally.iter().take(limits::CLASSES).map(|(code, name, _)| format!("{code} {name}")).collect();
+    let names: Vec<String> =
+        tally.iter().take(limits::CLASSES).map(|(code, name, _)| format!("{code} {name}")).collect();
     let legend = names.iter().zip(&tally).map(|(name, (code, ..))| (name.as_str(), colours[code]));
     view.row(&|point| colours[&prediction.codes[point]], &legend.collect::<Vec<_>>())
 }

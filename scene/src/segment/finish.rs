@@ -49,7 +49,9 @@ pub fn finish(prediction: &mut Prediction, cloud: &PointCloud, excluded: &Exclud
             let (is_other, is_loose) = (Some(class) == other, Some(class) == other || vegetation.contains(&class));
             let is_pit = || surface.as_ref().is_some_and(|surface| surface.is_pit(position));
             let is_low = is_astray || (height < NOISE_HEIGHTS[0] && (is_loose || is_pit()));
-            let code = is_low.then_some(LOW_NOISE).or((is_loose && crowd.is_above(position, height, is_other)).then_some(HIGH_NOISE));
+            let code = is_low
+                .then_some(LOW_NOISE)
+                .or((is_loose && crowd.is_above(position, height, is_other)).then_some(HIGH_NOISE));
             code.filter(|_| settings.mark_noise).map(|code| (other.unwrap_or(class), code))
         };
         let band = |class: usize, height: f32| {
@@ -61,7 +63,8 @@ pub fn finish(prediction: &mut Prediction, cloud: &PointCloud, excluded: &Exclud
             let (index, class) = (point as usize, prediction.classes[point as usize]);
             prediction.heights.iter_mut().for_each(|heights| heights[index] = height);
             if class != NO_CLASS
-                && let Some((class, code)) = noise(class.into(), metres.at(point), height).or_else(|| band(class.into(), height))
+                && let Some((class, code)) =
+                    noise(class.into(), metres.at(point), height).or_else(|| band(class.into(), height))
             {
                 (prediction.classes[index], prediction.codes[index]) = (class as u8, code);
             }
@@ -80,7 +83,8 @@ impl Crowd {
     fn new(metres: Metres, district: &District, heights: &[f32]) -> Self {
         let mut crowd = Self { side: COMPANY_REACH * district.scale, counts: HashMap::new() };
         let (from, mut seen) = (NOISE_HEIGHTS[1] - 2.0 * crowd.side as f32, HashSet::new());
-        for (position, _) in metres.of(&district.region.own).zip(heights).filter(|&(_, &height)| height > from.max(5.0)) {
+        for (position, _) in metres.of(&district.region.own).zip(heights).filter(|&(_, &height)| height > from.max(5.0))
+        {
             let cube = crowd.cube(position);
             let count = crowd.counts.entry(cube).or_default();
             *count += usize::from(*count < FEWEST_POINTS && seen.insert(position.map(f64::to_bits)));

@@ -97,7 +97,14 @@ impl Segmenter {
     }
 
     fn running(network: Network, model: &Model, dtype: DType, device: &Device) -> Self {
-        Self { config: Arc::new(model.config().clone()), network, dtype, device: device.clone(), kept: Vec::new(), experience: model.experience.clone() }
+        Self {
+            config: Arc::new(model.config().clone()),
+            network,
+            dtype,
+            device: device.clone(),
+            kept: Vec::new(),
+            experience: model.experience.clone(),
+        }
     }
 
     /// Chooses what each [`Prediction::output`] can give: `logits`, the name of a [head](Config::heads), or the stock
@@ -152,13 +159,19 @@ impl Segmenter {
         self.predict(cloud, &Wishes { earlier: cloud.field(&self.config.label_field), ..Wishes::default() }, progress)
     }
 
-    fn predict(&self, cloud: &PointCloud, wishes: &Wishes, progress: impl FnMut(usize, usize) -> ControlFlow<()>) -> Result<Prediction> {
+    fn predict(
+        &self,
+        cloud: &PointCloud,
+        wishes: &Wishes,
+        progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Result<Prediction> {
         let excluded = Excluded::new(cloud, &self.config, self.config.segmenting.all_points);
         let mut prediction = self.classify(cloud, &excluded, progress)?;
         let earlier = wishes.earlier.into_iter().flat_map(Field::values).map(code_of).take(cloud.own_len());
         for (point, code) in earlier.enumerate().filter_map(|(point, code)| Some((point, code?))) {
             if excluded.contains(point) || wishes.keep.contains(&code) {
-                (prediction.classes[point], prediction.codes[point], prediction.confidence[point]) = (NO_CLASS, code, 0.0);
+                (prediction.classes[point], prediction.codes[point], prediction.confidence[point]) =
+                    (NO_CLASS, code, 0.0);
             }
         }
         finish::finish(&mut prediction, cloud, &excluded, wishes.heights)?;
@@ -168,7 +181,12 @@ impl Segmenter {
     }
 
     /// What the network says.
-    fn classify(&self, cloud: &PointCloud, excluded: &Excluded, mut progress: impl FnMut(usize, usize) -> ControlFlow<()>) -> Result<Prediction> {
+    fn classify(
+        &self,
+        cloud: &PointCloud,
+        excluded: &Excluded,
+        mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Result<Prediction> {
         let (blocks, points) = (Blocks::new(cloud, &self.config, excluded)?, cloud.own_len());
         let (mut classes, mut confidence) = (vec![NO_CLASS; points], vec![0.0; points]);
         let mut kept = self.kept.iter().map(|quantity| Kept::new(quantity, points)).collect::<Result<Vec<_>>>()?;
@@ -188,8 +206,10 @@ impl Segmenter {
             done += block.own.len();
             progress(done, total).continue_value().ok_or(Error::Interrupted)?;
         }
-        let (outputs, first_codes) = (kept.into_iter().map(Kept::finish).collect::<Result<_>>()?, written_codes(&self.config));
-        let (config, codes) = (self.config.clone(), classes.iter().map(|&class| first_codes[usize::from(class)]).collect());
+        let (outputs, first_codes) =
+            (kept.into_iter().map(Kept::finish).collect::<Result<_>>()?, written_codes(&self.config));
+        let (config, codes) =
+            (self.config.clone(), classes.iter().map(|&class| first_codes[usize::from(class)]).collect());
         Ok(Prediction { config, classes, codes, confidence, heights: None, warnings: Vec::new(), outputs })
     }
 

@@ -36,7 +36,9 @@ fn sampled_counts(positions: impl Iterator<Item = Vector>, side: f64, every: u64
     let (mut seen, mut counts) = (HashSet::new(), HashMap::new());
     for position in positions {
         let cell = [0, 1].map(|axis| ((position[axis] + PHASE) / side).floor() as i64 as u64);
-        let hash = cell.into_iter().fold(0, |hash: u64, index| (hash.rotate_left(29) ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let hash = cell
+            .into_iter()
+            .fold(0, |hash: u64, index| (hash.rotate_left(29) ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         if (hash >> 40) & (every - 1) == 0 && seen.insert(position.map(f64::to_bits)) {
             *counts.entry(cell).or_insert(0) += 1;
         }
@@ -55,7 +57,8 @@ mod tests {
         let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(0);
         for wanted in [0.15, 2.0, 90.0f64] {
             let side = (100_000.0 / wanted).sqrt();
-            let mut place = |east: f64, side: f64| [east + rng.random_range(0.0..side), rng.random_range(0.0..side), 0.0];
+            let mut place =
+                |east: f64, side: f64| [east + rng.random_range(0.0..side), rng.random_range(0.0..side), 0.0];
             let mut points: Vec<[f64; 3]> = (0..200_000).map(|k| place(f64::from(k % 2) * 1e5, side)).collect();
             points.extend_from_within(..);
             points.extend((0..2000).map(|_| place(0.0, 1e6)));

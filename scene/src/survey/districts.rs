@@ -43,7 +43,8 @@ pub struct Districts<'a> {
     pending: Vec<Region>,
 }
 
-const AROUND: Surroundings = Surroundings { reach: [District::REACH, District::REACH, f64::INFINITY], most: 2 * MOST_POINTS };
+const AROUND: Surroundings =
+    Surroundings { reach: [District::REACH, District::REACH, f64::INFINITY], most: 2 * MOST_POINTS };
 
 impl<'a> Districts<'a> {
     pub fn new(metres: Metres<'a>, mut all: Region, config: &'a Config) -> Self {

@@ -118,16 +118,17 @@ fn compressed(metres: f32, detail: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Preset;
     use crate::regions::Region;
     use crate::survey::Districts;
-    use crate::Preset;
 
     #[test]
     fn the_ground_passes_under_a_hall_and_over_a_ridge_and_an_outlier() {
         let land = |x: f64, y: f64| 0.6 * x - 0.4 * (y - 200.0).abs().min(30.0);
         let is_hall = |x: f64, y: f64| (30.0..130.0).contains(&x) && (30.0..130.0).contains(&y);
         let at = |x: f64, y: f64| [x, y, land(x, y) + if is_hall(x, y) { 6.0 } else { 0.0 }];
-        let mut positions: Vec<Vector> = (0..320 * 500).map(|k| at(f64::from(k % 320) / 2.0, f64::from(k / 320) / 2.0)).collect();
+        let mut positions: Vec<Vector> =
+            (0..320 * 500).map(|k| at(f64::from(k % 320) / 2.0, f64::from(k / 320) / 2.0)).collect();
         positions.push([15.0, 80.0, land(15.0, 80.0) - 12.0]);
         let (metres, config) = (Metres { positions: &positions, scale: [1.0; 3] }, Config::preset(Preset::Aerial));
         let all = Region { own: (0..positions.len() as u32).collect(), context: Vec::new() };

@@ -78,7 +78,9 @@ fn without_loners(lowest: &Raster, cell: f32) -> Raster {
     let around = around(10);
     Raster::from_fn(lowest.size, |x, y| {
         let z = lowest.get(x, y);
-        let mut alike = around.iter().filter(|&&(dx, dy, distance)| (lowest.get(x + dx, y + dy) - z).abs() <= 0.5 + 0.1 * cell * distance);
+        let mut alike = around
+            .iter()
+            .filter(|&&(dx, dy, distance)| (lowest.get(x + dx, y + dy) - z).abs() <= 0.5 + 0.1 * cell * distance);
         if !z.is_nan() && alike.nth(COMPANY - 1).is_some() { z } else { f32::NAN }
     })
 }

@@ -22,7 +22,8 @@ impl Surface {
         let mut places: Vec<_> = ground.map(|&point| grid.place(metres.at(point))).collect();
         places.first()?;
         let tilt = grid.mean(places.iter().copied()).tilt();
-        let floor = floor(&grid.lowest(places.iter().map(|place| place.above(&tilt))), grid.cell as f32).zip(&tilt, |z, tilt| z + tilt);
+        let floor = floor(&grid.lowest(places.iter().map(|place| place.above(&tilt))), grid.cell as f32)
+            .zip(&tilt, |z, tilt| z + tilt);
         places.retain(|place| floor.values[place.cell].is_nan() || place.z >= floor.values[place.cell]);
         // Points do not lie at the centres of their cells, which matters less with each slope that is taken out.
         let refined = |surface: Raster, blur| {
@@ -51,7 +52,8 @@ fn floor(lowest: &Raster, cell: f32) -> Raster {
     const FEW: usize = 2;
     let around = around(4);
     Raster::from_fn(lowest.size, |x, y| {
-        let limits = around.iter().map(|&(dx, dy, distance)| lowest.get(x + dx, y + dy) - DEPTH[0] - DEPTH[1] * cell * distance);
+        let limits =
+            around.iter().map(|&(dx, dy, distance)| lowest.get(x + dx, y + dy) - DEPTH[0] - DEPTH[1] * cell * distance);
         let z = lowest.get(x, y);
         if z.is_nan() || limits.clone().filter(|&limit| limit <= z).nth(FEW).is_some() {
             return f32::NAN;

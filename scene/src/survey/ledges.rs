@@ -29,7 +29,9 @@ impl Ledges {
             let (forth, back) = rayon::join(|| climbed(surface, cell, [dx, dy]), || climbed(surface, cell, [-dx, -dy]));
             let both = forth.zip(&back, f32::min);
             Self {
-                sides: all.sides.zip(&forth.zip(&back, |a, b| f32::from(a > CLIMB) + f32::from(b > CLIMB)), |sum, part| sum + part),
+                sides: all
+                    .sides
+                    .zip(&forth.zip(&back, |a, b| f32::from(a > CLIMB) + f32::from(b > CLIMB)), |sum, part| sum + part),
                 least: all.least.zip(&both, f32::min),
                 both_sides: all.both_sides.zip(&both, f32::max),
             }

@@ -40,7 +40,8 @@ impl Raster {
 
     /// Bilinear between the centres of cells, and on beyond the outer ones.
     pub fn sample(&self, [x, y]: [f32; 2]) -> f32 {
-        let [left, top] = [(x, 0), (y, 1)].map(|(at, axis)| (at as usize).min(self.size[axis].saturating_sub(2)) as isize);
+        let [left, top] =
+            [(x, 0), (y, 1)].map(|(at, axis)| (at as usize).min(self.size[axis].saturating_sub(2)) as isize);
         let blend = |a: f32, b: f32, share: f32| a + (b - a) * share;
         let along = |row| blend(self.clamped(left, row), self.clamped(left + 1, row), x - left as f32);
         blend(along(top), along(top + 1), y - top as f32)
@@ -86,7 +87,8 @@ impl Raster {
             return self.zip(self, |value, _| if value.is_nan() { 0.0 } else { value });
         }
         let coarse = Self::from_fn(self.size.map(|side| side.div_ceil(2)), |x, y| {
-            let known = [0, 1, 2, 3].map(|k| self.get(2 * x + k % 2, 2 * y + k / 2)).into_iter().filter(|z| !z.is_nan());
+            let known =
+                [0, 1, 2, 3].map(|k| self.get(2 * x + k % 2, 2 * y + k / 2)).into_iter().filter(|z| !z.is_nan());
             known.clone().sum::<f32>() / known.count() as f32
         });
         let coarse = coarse.without_gaps();
@@ -129,9 +131,11 @@ mod tests {
 
     #[test]
     fn spreading_is_the_extreme_of_each_window() {
-        let raster = Raster::from_fn([23, 9], |x, y| if (x + y) % 5 == 0 { f32::NAN } else { ((x * 37 + y * 91) % 53) as f32 });
+        let raster =
+            Raster::from_fn([23, 9], |x, y| if (x + y) % 5 == 0 { f32::NAN } else { ((x * 37 + y * 91) % 53) as f32 });
         for reach in [1, 2, 6, 14isize] {
-            let window = |x, y| (0..(2 * reach + 1).pow(2)).map(move |k| [x + k % (2 * reach + 1), y + k / (2 * reach + 1)]);
+            let window =
+                |x, y| (0..(2 * reach + 1).pow(2)).map(move |k| [x + k % (2 * reach + 1), y + k / (2 * reach + 1)]);
             let least = |x, y| window(x - reach, y - reach).map(|[x, y]| raster.get(x, y)).fold(f32::NAN, f32::min);
             assert_eq!(raster.spread(reach as usize, f32::min).values, Raster::from_fn(raster.size, least).values);
         }

@@ -82,7 +82,8 @@ impl Sensor {
         let noise = any_size(rng, 0.01..0.04 + 0.07 / density.sqrt());
         let ((sin, cos), lean) = (rng.random_range(0.0..TAU).sin_cos(), rng.random_range(-0.1..0.3f64).max(0.0));
         Self {
-            recorded: [Recorded::All, Recorded::All, Recorded::First, Recorded::Last, Recorded::Last][rng.random_range(0..5)],
+            recorded: [Recorded::All, Recorded::All, Recorded::First, Recorded::Last, Recorded::Last]
+                [rng.random_range(0..5)],
             noise: [noise, noise * rng.random_range(0.0..2.0)],
             lean: [lean * cos, lean * sin],
             free_fall: any_size(rng, 0.8..5.0),
@@ -103,7 +104,13 @@ impl Sensor {
             let towards = (0..2).map(|k| (solid.footprint.centre[k] - place[k]) * self.lean[k]).sum::<f64>() > 0.0;
             let wall = outside / self.lean[0].hypot(self.lean[1]);
             let is_wall = solid.has_walls && towards && outside > 0.0 && outside < 0.3 && wall < top - ground;
-            let z = if outside <= 0.0 { top } else if is_wall { rng.random_range(ground..top) } else { continue };
+            let z = if outside <= 0.0 {
+                top
+            } else if is_wall {
+                rng.random_range(ground..top)
+            } else {
+                continue;
+            };
             if z > stop.0.max(ground + 0.3) {
                 stop = (z, solid.code, solid.brightness);
             }
@@ -133,7 +140,8 @@ impl Sensor {
                 Recorded::Last => number == count,
             };
             let mut blurred = |value: f64, spread: f64| value + spread * rng.sample::<f64, _>(StandardNormal);
-            let position = [blurred(place[0], self.noise[1]), blurred(place[1], self.noise[1]), blurred(z, self.noise[0])];
+            let position =
+                [blurred(place[0], self.noise[1]), blurred(place[1], self.noise[1]), blurred(z, self.noise[0])];
             let brightness = blurred(1.0 + self.contrast * (brightness - 0.5), 0.15);
             echoes.extend(is_recorded.then_some(Echo { position, code, brightness, number, count }));
         }

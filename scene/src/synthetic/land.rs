@@ -71,15 +71,25 @@ pub struct Land {
 impl Land {
     /// A square around the origin.
     pub fn draw(rng: &mut ChaCha8Rng, side: f64, halls: usize) -> Self {
-        let steepness = if rng.random_bool(if halls > 0 { 0.6 } else { 0.2 }) { 0.03 } else { rng.random_range(0.1..0.8) };
+        let steepness =
+            if rng.random_bool(if halls > 0 { 0.6 } else { 0.2 }) { 0.03 } else { rng.random_range(0.1..0.8) };
         let roughness = any_size(rng, 0.002..0.02 + 0.12 * steepness);
-        let mut bump = |length: f64| (Wave::draw(rng, length), Wave::draw(rng, 1.7 * length), roughness * length.powf(0.75));
+        let mut bump =
+            |length: f64| (Wave::draw(rng, length), Wave::draw(rng, 1.7 * length), roughness * length.powf(0.75));
         let bumps = [2.0, 3.5, 6.0, 10.0, 17.0, 30.0].map(&mut bump).into();
         let mut land = Self { side, relief: Relief::draw(rng, side, steepness), bumps, squares: HashMap::new() };
         let hectares = side * side / 1e4;
-        let mut count = |odds: f64, per_hectare| if rng.random_bool(odds) { (hectares * any_size(rng, per_hectare)).ceil() as usize } else { 0 };
-        let [plots, houses, bridges, cars, trees, bushes] =
-            [count(0.6, 0.5..12.0), count(0.75, 1.5..45.0), count(0.6, 0.1..0.3), count(0.6, 2.0..40.0), count(0.85, 4.0..350.0), count(0.7, 5.0..250.0)];
+        let mut count = |odds: f64, per_hectare| {
+            if rng.random_bool(odds) { (hectares * any_size(rng, per_hectare)).ceil() as usize } else { 0 }
+        };
+        let [plots, houses, bridges, cars, trees, bushes] = [
+            count(0.6, 0.5..12.0),
+            count(0.75, 1.5..45.0),
+            count(0.6, 0.1..0.3),
+            count(0.6, 2.0..40.0),
+            count(0.85, 4.0..350.0),
+            count(0.7, 5.0..250.0),
+        ];
         let streets = rng.random_range(0.0..TAU);
         (0..plots).for_each(|_| land.plot(rng, streets));
         (0..halls).for_each(|_| land.building(rng, streets, true));
@@ -128,28 +138,43 @@ impl Land {
 
     /// A garden, a square or a road that is cut into the land and built out over it, or a sunken yard.
     fn plot(&mut self, rng: &mut impl Rng, angle: f64) {
-        let footprint = Footprint { centre: self.anywhere(rng), half: [any_size(rng, 5.0..40.0), any_size(rng, 2.0..16.0)], angle };
-        let corners = [0, 1, 2, 3].map(|k| self.ground(footprint.at(f64::from(k % 2 * 2 - 1), f64::from(k / 2 * 2 - 1))));
+        let footprint =
+            Footprint { centre: self.anywhere(rng), half: [any_size(rng, 5.0..40.0), any_size(rng, 2.0..16.0)], angle };
+        let corners =
+            [0, 1, 2, 3].map(|k| self.ground(footprint.at(f64::from(k % 2 * 2 - 1), f64::from(k / 2 * 2 - 1))));
         let fall = corners.into_iter().fold(f64::MIN, f64::max) - corners.into_iter().fold(f64::MAX, f64::min);
         let level = corners[0].midpoint(self.ground(footprint.centre)) - rng.random_range(-12.0..6.0f64).max(0.0);
         if fall < 16.0 {
             let (yard, eaves) = (Some((level, any_size(rng, 0.3..VERGE))), f64::NEG_INFINITY);
-            self.add(Solid { footprint, code: GROUND, brightness: 0.5, eaves, pitch: [0.0; 2], yard, has_walls: false });
+            self.add(Solid {
+                footprint,
+                code: GROUND,
+                brightness: 0.5,
+                eaves,
+                pitch: [0.0; 2],
+                yard,
+                has_walls: false,
+            });
         }
     }
 
     /// A body with wings, and with fittings on its roof if that is flat.
     fn building(&mut self, rng: &mut impl Rng, streets: f64, is_hall: bool) {
         let length = if is_hall { rng.random_range(12.0..62.0) } else { any_size(rng, 2.5..16.0) };
-        let half = [length, if is_hall { length * rng.random_range(0.35..1.0) } else { length.min(rng.random_range(3.0..8.0)) }];
+        let half = [
+            length,
+            if is_hall { length * rng.random_range(0.35..1.0) } else { length.min(rng.random_range(3.0..8.0)) },
+        ];
         let angle = if rng.random_bool(0.7) { streets } else { rng.random_range(0.0..TAU) };
-        let footprint = Footprint { centre: self.anywhere(rng).map(|at| if is_hall { 0.7 * at } else { at }), half, angle };
+        let footprint =
+            Footprint { centre: self.anywhere(rng).map(|at| if is_hall { 0.7 * at } else { at }), half, angle };
         if !is_hall && !self.is_free(footprint.centre, half[1].min(4.0)) {
             return;
         }
         let floor = self.ground(footprint.centre);
         let yard = rng.random_bool(0.5).then(|| (floor, rng.random_range(2.0..VERGE)));
-        let uphill = (0..9).map(|k| self.ground(footprint.at(f64::from(k % 3 - 1), f64::from(k / 3 - 1)))).fold(floor, f64::max);
+        let uphill =
+            (0..9).map(|k| self.ground(footprint.at(f64::from(k % 3 - 1), f64::from(k / 3 - 1)))).fold(floor, f64::max);
         let height = any_size(rng, if is_hall { 3.5..22.0 } else { 2.3..2.5 + 1.6 * length });
         let eaves = if yard.is_some() { floor + height } else { (floor + height).max(uphill + 0.3 * height) };
         let slope = if is_hall { rng.random_range(-0.25..0.2f64) } else { rng.random_range(-0.4..1.1) }.max(0.0);
@@ -160,9 +185,15 @@ impl Land {
             let centre = footprint.at(rng.random_range(-1.0..1.0), if rng.random() { 1.0 } else { -1.0 });
             let half = [rng.random_range(0.6..1.5) * half[1], rng.random_range(0.4..0.9) * half[1]];
             let eaves = (eaves + height * rng.random_range(-0.5..0.4)).max(self.ground(centre) + 2.2);
-            self.add(Solid { footprint: Footprint { centre, half, angle: angle + TAU / 4.0 }, eaves, yard: None, ..body });
+            self.add(Solid {
+                footprint: Footprint { centre, half, angle: angle + TAU / 4.0 },
+                eaves,
+                yard: None,
+                ..body
+            });
         }
-        let fittings = if slope == 0.0 && rng.random() { rng.random_range(0.0..half[0] * half[1] / 30.0) as usize } else { 0 };
+        let fittings =
+            if slope == 0.0 && rng.random() { rng.random_range(0.0..half[0] * half[1] / 30.0) as usize } else { 0 };
         for _ in 0..fittings {
             let centre = footprint.at(rng.random_range(-0.8..0.8), rng.random_range(-0.8..0.8));
             let footprint = Footprint { centre, half: [(); 2].map(|()| any_size(rng, 0.5..4.0)), angle };
@@ -178,7 +209,15 @@ impl Land {
         let (eaves, pitch) = (start.min(end), [0.0; 2]);
         let fits = (start - end).abs() < 2.0 && eaves > middle + 2.5;
         if fits {
-            self.add(Solid { footprint, code: OTHER, brightness: rng.random(), eaves, pitch, yard: None, has_walls: false });
+            self.add(Solid {
+                footprint,
+                code: OTHER,
+                brightness: rng.random(),
+                eaves,
+                pitch,
+                yard: None,
+                has_walls: false,
+            });
         }
         fits
     }
@@ -189,7 +228,15 @@ impl Land {
         let [back, front] = [-1.0, 1.0].map(|along| self.ground(footprint.at(along, 0.0)));
         if self.is_free(footprint.centre, 2.5) && (front - back).abs() < 0.6 {
             let (eaves, pitch) = (front.midpoint(back) + rng.random_range(0.7..1.1), [0.4, 1.2]);
-            self.add(Solid { footprint, code: OTHER, brightness: rng.random(), eaves, pitch, yard: None, has_walls: true });
+            self.add(Solid {
+                footprint,
+                code: OTHER,
+                brightness: rng.random(),
+                eaves,
+                pitch,
+                yard: None,
+                has_walls: true,
+            });
         }
     }
 
@@ -199,7 +246,13 @@ impl Land {
         if is_wooded && self.is_free(centre, 1.5) {
             let (foot, is_cone) = (self.ground(centre), height > 5.0 && rng.random_bool(0.35));
             let radius = rng.random_range(0.6..1.4) * if is_cone { 1.0 + 0.12 * height } else { 1.0 + 0.22 * height };
-            let crown = Crown { centre, radius, bottom: foot + height * rng.random_range(0.15..0.55), top: foot + height, is_cone };
+            let crown = Crown {
+                centre,
+                radius,
+                bottom: foot + height * rng.random_range(0.15..0.55),
+                top: foot + height,
+                is_cone,
+            };
             self.around(centre, radius, |things| things.crowns.push(crown));
         }
     }

@@ -90,7 +90,9 @@ impl Relief {
         let mut z = self.slope[0] * x + self.slope[1] * y + self.hills.iter().map(hill).sum::<f64>();
         if let Some(Terraces { rise, riser, extent }) = self.terraces {
             let part = (z / rise).rem_euclid(1.0);
-            z += (3.0 * extent.at(place) + 1.0).clamp(0.0, 1.0) * rise * (((part - 0.5) / riser + 0.5).clamp(0.0, 1.0) - part);
+            z += (3.0 * extent.at(place) + 1.0).clamp(0.0, 1.0)
+                * rise
+                * (((part - 0.5) / riser + 0.5).clamp(0.0, 1.0) - part);
         }
         z + self.breaks.iter().map(|line| line.at(place)).sum::<f64>()
     }
@@ -99,7 +101,8 @@ impl Relief {
 impl Break {
     fn draw(rng: &mut impl Rng, side: f64) -> Self {
         let ((sin, cos), length) = (rng.random_range(0.0..TAU).sin_cos(), any_size(rng, 30.0..400.0));
-        let (top, size) = (rng.random_bool(0.5).then(|| any_size(rng, 0.5..25.0)), any_size(rng, 0.8..8.0 + side / 30.0));
+        let (top, size) =
+            (rng.random_bool(0.5).then(|| any_size(rng, 0.5..25.0)), any_size(rng, 0.8..8.0 + side / 30.0));
         let height = if rng.random() { size } else { -size };
         // What is raised between two upright faces is a wall or a building.
         let flank = size * any_size(rng, if top.is_some() && height > 0.0 { 1.1..3.0 } else { 0.02..2.5 });

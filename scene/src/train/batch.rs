@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use candle_minkowski::nn::loss::{LossConfig, focal, lovasz_softmax, soft_iou};
-use candle_minkowski::{AllReduce, Features, Mode, TensorField};
+use candle_minkowski::{AllReduce, Features, Mode, Precision, TensorField};
 
 use super::Trainer;
 use super::crop::Crop;
@@ -84,6 +84,7 @@ pub struct Batches<'a> {
     objective: Arc<Objective>,
     replicas: Option<Arc<dyn AllReduce>>,
     dtype: DType,
+    precision: Option<Precision>,
     device: Device,
     left: Range<usize>,
 }
@@ -106,6 +107,7 @@ impl<'a> Batches<'a> {
             }),
             replicas,
             dtype: *dtype,
+            precision: trainer.tf32.then_some(Precision::Tf32),
             device: device.clone(),
             left: 0..training.steps.saturating_mul(training.accumulate),
         })
@@ -121,6 +123,7 @@ impl<'a> Batches<'a> {
         let targets = Tensor::from_vec(targets, (input.points(), layout.all - layout.features), &Device::Cpu)?;
         let on_device = |(name, target): (String, Tensor)| Ok((name, target.force_contiguous()?.to_device(device)?));
         let mode = self.replicas.iter().cloned().fold(Mode::default().step(number as u64), Mode::replicas);
+        let mode = self.precision.into_iter().fold(mode, Mode::precision);
         Ok(Batch {
             labels: Tensor::from_iter(
                 crops.iter().flat_map(|crop| &crop.labels).map(|&label| u32::from(label)),

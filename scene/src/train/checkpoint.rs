@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use candle_core::DType;
 use candle_minkowski::nn::Weights;
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +24,8 @@ pub struct Position {
 
 pub struct Checkpoint {
     pub config: Config,
-    /// The type of the activations.
-    pub dtype: DType,
+    /// The type of the activations, or `tf32`.
+    pub dtype: &'static str,
     pub data: Fingerprint,
     pub position: Position,
     /// The order in which crops pick among the classes.
@@ -69,17 +68,21 @@ impl Checkpoint {
         for (prefix, part) in [(WEIGHTS, weights), (OPTIMIZER, optimizer), (AVERAGE, average)] {
             tensors.extend(part.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
         }
-        let (config, dtype) = (self.config.to_toml()?, self.dtype.as_str().into());
+        let (config, dtype) = (self.config.to_toml()?, self.dtype.into());
         let (data, position, class_order) = (self.data, self.position, Some(self.class_order.clone()));
-        archive::write(path, &CheckpointFile { config, dtype, data, position, class_order, all_points: Some(self.all_points) }, &tensors)
+        archive::write(
+            path,
+            &CheckpointFile { config, dtype, data, position, class_order, all_points: Some(self.all_points) },
+            &tensors,
+        )
     }
 
     /// Reads the checkpoint of a run, and fails unless that run had these settings.
-    pub fn read(path: &Path, config: &Config, dtype: DType) -> Result<Self> {
+    pub fn read(path: &Path, config: &Config, dtype: &'static str) -> Result<Self> {
         let read = || {
             let (CheckpointFile { config: saved, dtype: used, data, position, class_order, all_points }, tensors) =
                 archive::read(path)?;
-            ensure!(used == dtype.as_str(), "this run was started in {used:.8}: resume it with the same precision");
+            ensure!(used == dtype, "this run was started in {used:.8}: resume it with the same precision");
             let mut saved = Config::from_toml(&saved)?;
             // These do not change the weights.
             saved.dataset = config.dataset;
@@ -102,7 +105,15 @@ impl Checkpoint {
                     .collect()
             };
             let state = State { weights: part(WEIGHTS), optimizer: part(OPTIMIZER), average: part(AVERAGE) };
-            Ok(Self { config: saved, dtype, data, position, class_order, all_points: all_points.unwrap_or(true), state })
+            Ok(Self {
+                config: saved,
+                dtype,
+                data,
+                position,
+                class_order,
+                all_points: all_points.unwrap_or(true),
+                state,
+            })
         };
         read().in_file(path)
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use candle_core::backprop::GradStore;
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::nn::{Parameters, SparseModule, Weights, clip_gradient_norm};
-use candle_minkowski::{AllReduce, Features};
+use candle_minkowski::{AllReduce, Features, backward};
 
 use super::checkpoint::State;
 use super::optimizer::Scheduled;
@@ -86,7 +86,7 @@ impl<'a> Learner<'a> {
             if !value.is_finite() {
                 return Err(diverged);
             }
-            gradients.extend((own / training.accumulate as f64)?.backward()?)?;
+            gradients.extend(backward(&(own / training.accumulate as f64)?)?)?;
             (loss, points) = (loss + value / training.accumulate as f64, points + batch.input().rows());
         }
         self.parameters.load_part(&self.frozen_statistics)?;
@@ -190,25 +190,22 @@ impl<'a> Learner<'a> {
     fn sum_gradients(&self, gradients: &mut GradStore) -> Result<()> {
         let Some(replicas) = &self.replicas else { return Ok(()) };
         let variables = self.parameters.trainable();
-        // Each gradient follows a count of the members that have one, since a network may skip a layer on some.
-        let mut values = Vec::with_capacity(self.parameter_count() + variables.len());
-        for variable in &variables {
-            let end = values.len() + 1 + variable.elem_count();
-            if let Some(gradient) = gradients.get(variable) {
-                values.push(1.0);
-                values.extend(gradient.flatten_all()?.to_vec1::<f32>()?.into_iter().map(f64::from));
-            }
-            values.resize(end, 0.0);
+        // A network may skip a layer on some members, or on all.
+        let mut holders: Vec<f64> = variables.iter().map(|variable| gradients.get(variable).is_some().into()).collect();
+        replicas.sum(&mut holders)?;
+        let used: Vec<&Var> =
+            variables.iter().zip(holders).filter(|&(_, holders)| holders > 0.0).map(|(used, _)| used).collect();
+        if used.is_empty() {
+            return Ok(());
         }
-        replicas.sum(&mut values)?;
-        let mut rest = values.as_slice();
-        for variable in &variables {
-            let own;
-            (own, rest) = rest.split_at(1 + variable.elem_count());
-            if own[0] > 0.0 {
-                let sum: Vec<f32> = own[1..].iter().map(|&value| value as f32).collect();
-                gradients.insert(variable, Tensor::from_vec(sum, variable.shape(), variable.device())?);
-            }
+        let flat = |variable: &&Var| {
+            gradients.remove(variable).map_or_else(|| variable.zeros_like(), Ok)?.detach().flatten_all()
+        };
+        let own = Tensor::cat(&used.iter().map(flat).collect::<candle_core::Result<Vec<_>>>()?, 0)?;
+        let (sums, mut start) = (replicas.sum_tensor(&own)?, 0);
+        for variable in used {
+            gradients.insert(variable, sums.narrow(0, start, variable.elem_count())?.reshape(variable.shape())?);
+            start += variable.elem_count();
         }
         Ok(())
     }

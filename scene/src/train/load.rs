@@ -51,7 +51,8 @@ impl<'a> Trainer<'a> {
         for source in validation {
             source.with(self, |cloud| {
                 let excluded = Excluded::new(cloud, config, config.segmenting.all_points);
-                has_scored_points |= excluded.others(classes_of(cloud, config)?.into_iter()).any(|class| class != NO_CLASS);
+                has_scored_points |=
+                    excluded.others(classes_of(cloud, config)?.into_iter()).any(|class| class != NO_CLASS);
                 Blocks::new(cloud, config, &excluded)?;
                 report(source, cloud, progress)
             })?;
@@ -80,7 +81,6 @@ impl<'a> Trainer<'a> {
         let (rank, members) = (self.rank(), self.members());
         Batches::new(self, Sampler { store, config: config.clone(), columns, augmenters, rank, members }, experience)
     }
-
 }
 
 /// The training data so far.
@@ -92,7 +92,13 @@ struct Loading<'a> {
 
 impl Loading<'_> {
     /// Adds a cloud of the user's, and its variants.
-    fn add_given(&mut self, cloud: &PointCloud, all_points: bool, rng: &mut impl Rng, progress: &mut Progress) -> Result<()> {
+    fn add_given(
+        &mut self,
+        cloud: &PointCloud,
+        all_points: bool,
+        rng: &mut impl Rng,
+        progress: &mut Progress,
+    ) -> Result<()> {
         let config = &self.trainer.config;
         let (labels, excluded) = (labels_of(cloud, config)?, Excluded::new(cloud, config, all_points));
         // The cloud as it was flown is not to be drowned by its variants.
@@ -101,7 +107,9 @@ impl Loading<'_> {
         let own = taking_part(cloud, &excluded)?.1.own;
         self.builder.record(cloud, own.into_iter().map(|point| labels[point as usize]), &targets);
         let variants = config.augmentation.variants * cloud.len().div_ceil(1_000_000);
-        if variants > 0 && let Some(original) = Original::new(cloud, &labels, config, &excluded)? {
+        if variants > 0
+            && let Some(original) = Original::new(cloud, &labels, config, &excluded)?
+        {
             for _ in 0..variants {
                 let (variant, labels) = original.vary(rng);
                 self.add_made(&variant, &labels, progress)?;

@@ -78,6 +78,7 @@ pub struct Trainer<'a> {
     augmenters: Vec<Augmenter<'a>>,
     start: Option<&'a Model>,
     dtype: DType,
+    tf32: bool,
     device: Device,
     folder: Option<PathBuf>,
     resume: bool,
@@ -101,6 +102,7 @@ impl<'a> Trainer<'a> {
             augmenters: Vec::new(),
             start: None,
             dtype: DType::F32,
+            tf32: false,
             device: Device::Cpu,
             folder: None,
             resume: false,
@@ -181,6 +183,16 @@ impl<'a> Trainer<'a> {
     /// The type of the activations. Weights and optimizer state are f32 whatever this is.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
+    }
+
+    /// Lets a GPU round the operands of `f32` products to [TF32](candle_minkowski::Precision::Tf32).
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// What a resumed run must share with its start.
+    fn number_format(&self) -> &'static str {
+        if self.tf32 && self.dtype == DType::F32 && self.device.is_cuda() { "tf32" } else { self.dtype.as_str() }
     }
 
     /// Where the network runs.

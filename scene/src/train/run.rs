@@ -34,7 +34,7 @@ pub fn run(trainer: &Trainer, progress: &mut Progress) -> Result<Model> {
     ensure!(!trainer.resume || trainer.folder.is_some(), "only a run with a folder can be resumed");
     let checked = trainer.folder.as_ref().map(|folder| RunFolder::check(folder, trainer.resume)).transpose()?;
     let saved = trainer.folder.as_ref().map(|folder| folder.join(CHECKPOINT)).filter(|path| path.exists());
-    let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config, trainer.dtype)).transpose()?;
+    let checkpoint = saved.as_ref().map(|path| Checkpoint::read(path, config, trainer.number_format())).transpose()?;
 
     trainer.check_memory((0.0, 0.0))?;
     let mut learner = Learner::new(trainer, checkpoint.is_some())?;
@@ -196,7 +196,7 @@ impl Run<'_> {
         folder.sync_log()?;
         let checkpoint = Checkpoint {
             config: self.trainer.config.clone(),
-            dtype: self.trainer.dtype,
+            dtype: self.trainer.number_format(),
             data: self.batches.sampler.store.fingerprint,
             position: self.position,
             class_order: self.class_order.clone(),

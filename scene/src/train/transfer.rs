@@ -69,7 +69,10 @@ impl Trainer<'_> {
         }
         let mut taken = Weights::default();
         for (name, initial) in own.iter().filter(|(name, _)| !fresh.contain(name)) {
-            ensure!(!joint.contains_key(name), "the heads differ from the model's, and share the tensor {name}: {ADVICE}");
+            ensure!(
+                !joint.contains_key(name),
+                "the heads differ from the model's, and share the tensor {name}: {ADVICE}"
+            );
             let old = match model.weights().get(name) {
                 Ok(old) => old.to_dtype(initial.dtype())?.to_device(initial.device())?,
                 Err(_) if is_head(name) => continue,

@@ -32,7 +32,12 @@ pub struct Original<'a> {
 
 impl<'a> Original<'a> {
     /// `None` if it is too small to have any.
-    pub fn new(cloud: &'a PointCloud, labels: &'a [u8], config: &'a Config, excluded: &Excluded) -> Result<Option<Self>> {
+    pub fn new(
+        cloud: &'a PointCloud,
+        labels: &'a [u8],
+        config: &'a Config,
+        excluded: &Excluded,
+    ) -> Result<Option<Self>> {
         let (metres, all) = taking_part(cloud, excluded)?;
         let density = cloud.density().filter(|_| all.own.len() as f64 >= POINTS[0]);
         Ok(density.map(|density| Self { cloud, labels, config, metres, points: all.own, density }))
@@ -57,7 +62,8 @@ impl<'a> Original<'a> {
             (..0.37, Some((numbers, counts))) => numbers.at(point) >= counts.at(point),
             _ => true,
         };
-        let is_inside = |point: u32| (0..2).all(|axis| (self.metres.at(point)[axis] - centre[axis]).abs() <= side / 2.0);
+        let is_inside =
+            |point: u32| (0..2).all(|axis| (self.metres.at(point)[axis] - centre[axis]).abs() <= side / 2.0);
         let is_kept = |&point: &u32| is_inside(point) && is_recorded(point as usize) && rng.random_bool(kept);
         let mut points: Vec<u32> = self.points.iter().copied().filter(is_kept).collect();
 

@@ -167,7 +167,8 @@ fn withheld_points_and_noise_take_no_part_and_keep_their_codes() -> Result<()> {
 #[test]
 fn training_leaves_out_withheld_points() -> Result<()> {
     let town = synthetic::town(1, 2);
-    let mut points = Vec::from_iter(town.positions().iter().copied().zip(values(&town, "label").into_iter().map(|c| c as u8)));
+    let mut points =
+        Vec::from_iter(town.positions().iter().copied().zip(values(&town, "label").into_iter().map(|c| c as u8)));
     points.extend(strays(&points, &[-3.0], 6));
     let mut with_withheld = cloud_of(&points)?;
     with_withheld.set_field(Field::new("withheld", (0..points.len()).map(|point| u8::from(point >= town.len()))))?;
@@ -217,7 +218,11 @@ fn adjoining_tiles_show_no_seam_and_other_files_lend_nothing() -> Result<()> {
         let tiles = Tiles::new([&paths[input], &paths[other]], segmenter.config(), Default::default());
         (options.tiles, options.replace) = (Some(Arc::new(tiles)), candle_minkowski_scene::Replace::Anything);
         let output = folder.path().join("out.las");
-        Ok(segmenter.segment_file(&paths[input], output, &options, |_, _| ControlFlow::Continue(()))?.1.codes().collect())
+        Ok(segmenter
+            .segment_file(&paths[input], output, &options, |_, _| ControlFlow::Continue(()))?
+            .1
+            .codes()
+            .collect())
     };
     let (whole, alone, joined) = (label(2, 2)?, label(0, 0)?, label(0, 1)?);
     let [apart, together] = [&alone, &joined].map(|labels| 1.0 - same_share(labels, &whole));
@@ -237,14 +242,18 @@ fn a_model_says_when_a_cloud_is_unlike_its_training_data() -> Result<()> {
     assert_eq!(segmenter.segment(&town)?.warnings(), [""; 0]);
     let sparse = PointCloud::new(town.positions().iter().copied().step_by(10).collect())?;
     let warnings = segmenter.segment(&sparse)?.warnings().join("\n");
-    assert!(warnings.contains("points per square metre") && warnings.contains("`intensity` never varies"), "{warnings}");
+    assert!(
+        warnings.contains("points per square metre") && warnings.contains("`intensity` never varies"),
+        "{warnings}"
+    );
     assert!(built_in()?.segment(&sparse)?.warnings().is_empty() && tiny()?.segment(&sparse)?.warnings().is_empty());
     Ok(())
 }
 
 #[test]
 fn geocentric_clouds_are_refused_whether_they_say_so_or_not() -> Result<()> {
-    let mut cloud = PointCloud::new(vec![[4_448_958.0, 784_471.0, 4_487_348.0], [4_448_950.0, 784_480.0, 4_487_355.0]])?;
+    let mut cloud =
+        PointCloud::new(vec![[4_448_958.0, 784_471.0, 4_487_348.0], [4_448_950.0, 784_480.0, 4_487_355.0]])?;
     assert_fails(tiny()?.segment(&cloud), "look geocentric");
     cloud.set_units(Units::Geocentric);
     assert_fails(tiny()?.segment(&cloud), "are geocentric");
@@ -266,9 +275,13 @@ fn a_reference_scores_any_order_and_refuses_other_points() -> Result<()> {
     let at = |codes: [u8; 5]| Vec::from_iter((0..5).map(|k| [f64::from(k), 0.0, 0.0]).zip(codes));
     let (labelled, mut reference) = (cloud_of(&at([2, 6, 4, 9, 2]))?, at([2, 2, 3, 6, 2]));
     reference.reverse();
-    let scores = |mut agreement: Agreement| agreement.add(&labelled, &cloud_of(&reference)?).and_then(|()| agreement.scores());
+    let scores =
+        |mut agreement: Agreement| agreement.add(&labelled, &cloud_of(&reference)?).and_then(|()| agreement.scores());
     let (config, by_code) = scores(Agreement::by_code())?;
-    assert_eq!(Vec::from_iter(config.classes.iter().map(|class| &class.name)), ["ground", "low_vegetation", "building"]);
+    assert_eq!(
+        Vec::from_iter(config.classes.iter().map(|class| &class.name)),
+        ["ground", "low_vegetation", "building"]
+    );
     assert_eq!((by_code.accuracy(), by_code.unclassed()), (Some(40.0), &[0, 1, 1][..]));
     assert_eq!(scores(Agreement::in_classes(Config::preset(Preset::Aerial)))?.1.accuracy(), Some(60.0));
     reference[0].0[2] = 0.5;

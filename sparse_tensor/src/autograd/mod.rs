@@ -4,6 +4,7 @@
 //! views, and its result is wrapped afterwards, for any number of inputs: the node holds its first tracked input and a
 //! chain of empty nodes, each of which hands one more input its gradient.
 
+mod direct;
 mod relay;
 mod value;
 
@@ -16,6 +17,7 @@ use candle_core::{CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Layout, 
 use candle_minkowski_kernels::{View, rows};
 use parking_lot::Mutex;
 
+pub use self::direct::backward;
 use self::relay::{Mailbox, Relay};
 use self::value::Value;
 use crate::op::{Gradients, Inputs, Op, Output};
@@ -114,7 +116,7 @@ struct Node {
 }
 
 impl Node {
-    fn input_gradient(&self, own: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+    fn input_gradient(&self, input: &Tensor, own: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         if self.leads {
             let (output, gradient) = match &self.op.mailbox {
                 Some(mailbox) => mailbox.collect(gradient)?,
@@ -127,7 +129,7 @@ impl Node {
         };
         match &self.posts_to {
             Some(mailbox) => mailbox.post(gradient).map(Some),
-            None => Ok(Some(gradient)),
+            None => direct::offer(own, input, gradient),
         }
     }
 }
@@ -145,8 +147,8 @@ impl CustomOp1 for Node {
         self.value.on_cuda()
     }
 
-    fn bwd(&self, _: &Tensor, output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        self.input_gradient(output, gradient)
+    fn bwd(&self, input: &Tensor, output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        self.input_gradient(input, output, gradient)
     }
 }
 
@@ -166,10 +168,10 @@ impl CustomOp2 for Node {
     fn bwd(
         &self,
         rest: &Tensor,
-        _: &Tensor,
+        input: &Tensor,
         output: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        Ok((Some(rest.detach()), self.input_gradient(output, gradient)?))
+        Ok((Some(rest.detach()), self.input_gradient(input, output, gradient)?))
     }
 }

@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor, bail};
 use candle_minkowski_kernels::View;
 use candle_minkowski_kernels::elementwise::{Operator, combine, rectifier_gradient};
-use candle_minkowski_kernels::norm::{self, Epilogue, Upstream};
+use candle_minkowski_kernels::norm::{self, Epilogue, NormGradients, Upstream};
 
 use super::chain::{Bypass, Chain, Kept, Link, Normalization};
 use super::product::KernelAt;
@@ -90,9 +90,8 @@ impl Pass<'_> {
     /// Enters the gradients of a norm's parameters, and returns that of its `input`.
     fn norm(&mut self, normalization: &Normalization, kept: &Kept, input: &View, upstream: Upstream) -> Result<Tensor> {
         let norm = normalization.by(Some(kept), self.inputs);
-        let sums = norm::gradient_sums(&upstream, input, &norm.mean)?;
+        let NormGradients { sums, weight: of_weight, bias: of_bias } = norm::gradients(&upstream, input, &norm)?;
         if let Some([weight, bias]) = normalization.affine {
-            let (of_weight, of_bias) = norm::parameter_gradients(&sums, &norm)?;
             (self.gradients[weight], self.gradients[bias]) = (Some(of_weight), Some(of_bias));
         }
         let Some(rows) = kept.batch_rows else { return norm::input_gradient(&upstream, input, &norm, None) };

@@ -1,13 +1,14 @@
-//! A chain as an op: it holds no tensor, only the place of each among its inputs. Input 0 is the features.
+//! A chain as an op: of each tensor that may have a gradient, it holds only the place among its inputs. Input 0 is the features.
 
 use std::sync::Arc;
 
 use candle_core::{Error, Result, Tensor, bail};
 use candle_minkowski_kernels::View;
-use candle_minkowski_kernels::norm::{Epilogue, Norm};
+use candle_minkowski_kernels::conv::Constant;
+use candle_minkowski_kernels::norm::{Epilogue, Norm, Running};
 
 use super::product::{KernelAt, Product};
-use super::stage::{Shortcut, Stage, Statistics};
+use super::stage::{Shortcut, Stage, Statistics, Update};
 use crate::filter::Stored;
 use crate::op::Inputs;
 use crate::{Convolution, Mode};
@@ -41,6 +42,8 @@ pub(super) struct Normalization {
     eps: f64,
     pub(super) affine: Option<[usize; 2]>,
     pub(super) by_batch: bool,
+    /// The statistics that follow those of the batch.
+    pub(super) running: Option<Running>,
 }
 
 /// What a norm saw.
@@ -92,6 +95,20 @@ impl Chain {
         Ok(Self { mode, links, bypass })
     }
 
+    /// Packs the live kernels of all links at once, where the device gains by that.
+    pub(super) fn pack_kernels(&mut self, operands: &[Tensor], has_gradient: bool) -> Result<()> {
+        let projection = if let Bypass::Projected(link) = &mut self.bypass { Some(link) } else { None };
+        let products = self.links.iter_mut().chain(projection).filter_map(|link| link.product.as_mut());
+        let live = products.filter_map(|product| match product.kernel {
+            KernelAt::Input(at) if product.groups == 1 => Some((&operands[at], &mut product.packed)),
+            _ => None,
+        });
+        let (kernels, places): (Vec<_>, Vec<_>) = live.unzip();
+        let packed = Constant::for_pass(&kernels, &operands[0], has_gradient)?;
+        packed.into_iter().flatten().zip(places).for_each(|(packed, place)| *place = Some(packed));
+        Ok(())
+    }
+
     /// Runs one link's `work`, enters it in the profile, and puts the name of the layer in front of an error.
     pub(super) fn in_link<R>(&self, link: &Link, pass: &str, x: &View, work: impl FnOnce() -> Result<R>) -> Result<R> {
         let kind = match (&link.product, &link.norm) {
@@ -127,6 +144,7 @@ impl Link {
             },
             bias: filter.bias().map(|bias| to.add(bias)),
             groups: filter.groups,
+            packed: None,
         });
         let norm = stage.norm.as_ref().map(|norm| Normalization {
             mean: to.add(&norm.mean.detach()),
@@ -134,6 +152,12 @@ impl Link {
             eps: norm.eps,
             affine: norm.affine.as_ref().map(|(weight, bias)| [to.add(weight), to.add(bias)]),
             by_batch: !matches!(norm.statistics, Statistics::Running),
+            running: match norm.statistics.clone() {
+                Statistics::Tracked(Update { momentum, steps }) => {
+                    Some(Running { mean: norm.mean.clone(), variance: norm.variance.clone(), steps, momentum })
+                }
+                Statistics::Running | Statistics::Batch => None,
+            },
         });
         let name = stage.product.as_ref().and_then(|(_, filter)| filter.name.clone());
         Ok(Self { name, product, norm, slope: stage.slope, repeated: stage.repeated })

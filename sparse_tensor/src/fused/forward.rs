@@ -74,6 +74,7 @@ fn statistics(chain: &Chain, norm: &Normalization, inputs: Inputs, x: &View) -> 
     if channels != taken {
         bail!("batch_norm: the features have {channels} channels, but the norm takes {taken}")
     }
-    let (mean, variance, rows) = replicas::statistics(chain.mode.replicas.as_deref(), x)?;
+    let (replicas, running) = (chain.mode.replicas.as_deref(), norm.running.as_ref());
+    let (mean, variance, rows) = replicas::statistics(replicas, x, running)?;
     Ok(Kept { input: None, mean, variance, batch_rows: Some(rows) })
 }

@@ -9,8 +9,7 @@ mod forward;
 mod product;
 mod stage;
 
-use candle_core::{DType, Result, Tensor};
-use candle_minkowski_kernels::norm;
+use candle_core::{Result, Tensor};
 
 use self::chain::{Chain, Kept, Operands};
 pub use self::stage::{BatchNorm, Shortcut, Stage, Statistics, Update};
@@ -20,7 +19,7 @@ use crate::{Features, autograd};
 impl Op for Chain {
     const NAME: &'static str = "conv";
 
-    /// What each link's norm saw, if a gradient or a running statistic needs it.
+    /// What each link's norm saw, if it went by the batch or a gradient is wanted.
     type Saved = Vec<Option<Kept>>;
 
     fn forward(&self, inputs: Inputs) -> Result<(Tensor, Self::Saved)> {
@@ -36,26 +35,9 @@ impl Op for Chain {
 /// their output.
 pub fn run(x: &impl Features, stages: &[Stage], shortcut: &Shortcut) -> Result<Tensor> {
     let mut operands = Operands::default();
-    let chain = Chain::new(x.mode(), x.features(), stages, shortcut, &mut operands)?;
+    let mut chain = Chain::new(x.mode(), x.features(), stages, shortcut, &mut operands)?;
     let recording = autograd::Recording::new(&operands.0, chain.mode.records());
+    chain.pack_kernels(&operands.0, recording.inputs().wanted.contains(&true))?;
     let (output, saved) = chain.forward(recording.inputs())?;
-    for (stage, kept) in stages.iter().chain(shortcut.projection()).zip(&saved) {
-        stage.norm.iter().zip(kept).try_for_each(|(norm, kept)| track(norm, kept))?;
-    }
     recording.finish(chain, saved, output)
-}
-
-/// Moves a norm's running statistics towards those of its batch.
-fn track(norm: &BatchNorm, kept: &Kept) -> Result<()> {
-    let (Statistics::Tracked(Update { momentum, steps }), Some(rows)) = (&norm.statistics, kept.batch_rows) else {
-        return Ok(());
-    };
-    // No rows say nothing about the mean, and one nothing about the variance.
-    if rows > 0 {
-        norm::blend(&norm.mean, 1.0 - momentum, &kept.mean, *momentum)?;
-    }
-    if rows > 1 {
-        norm::blend(&norm.variance, 1.0 - momentum, &kept.variance, momentum * rows as f64 / (rows - 1) as f64)?;
-    }
-    norm::blend(steps, 1.0, &Tensor::ones((), DType::I64, steps.device())?, 1.0)
 }

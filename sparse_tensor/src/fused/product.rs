@@ -16,6 +16,8 @@ pub(super) struct Product {
     pub(super) bias: Option<usize>,
     /// More than 1 only for a kernel among the inputs.
     pub(super) groups: usize,
+    /// A kernel among the inputs, if it was packed ahead for this pass.
+    pub(super) packed: Option<Constant>,
 }
 
 pub(super) enum KernelAt {
@@ -68,7 +70,9 @@ impl Product {
     ) -> Result<Tensor> {
         match &self.kernel {
             KernelAt::Constant(constant) => multiply(x, Kernel::Constant(constant), epilogue),
-            KernelAt::Input(at) if self.groups == 1 => multiply(x, Kernel::Live(&inputs[*at]), epilogue),
+            KernelAt::Input(at) if self.groups == 1 => {
+                multiply(x, self.packed.as_ref().map_or(Kernel::Live(&inputs[*at]), Kernel::Constant), epilogue)
+            }
             KernelAt::Input(at) => {
                 let of_group = |x: &View, kernel: &View| multiply(x, Kernel::Live(kernel), &Epilogue::default());
                 epilogue.apply(&self.side_by_side(x, &inputs[*at], of_group)?.into())

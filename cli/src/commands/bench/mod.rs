@@ -1,5 +1,7 @@
 //! `minkowski bench`: the workloads of `benchmarks/peers/bench.py`, with its arguments and JSON lines.
 
+#[cfg(feature = "cuda")]
+mod kernels;
 mod ops;
 mod scene;
 mod workload;
@@ -41,6 +43,14 @@ pub struct Args {
     /// After infer and train, print the time of each layer and map to standard error
     #[arg(long)]
     profile: bool,
+    /// On a GPU, add a line with the time of each kernel
+    #[cfg(feature = "cuda")]
+    #[arg(long)]
+    kernels: bool,
+    /// On a GPU, add a line for each shape of convolution, with its time under each tile and split
+    #[cfg(feature = "cuda")]
+    #[arg(long)]
+    tilings: bool,
     /// Which of the measurements this process makes
     #[arg(long, hide = true)]
     job: Option<usize>,
@@ -108,6 +118,13 @@ fn measure(args: &Args, group: Group, variant: &str) -> Result<()> {
     facts.extend(common.as_object().cloned().unwrap_or_default());
     facts.extend(flop.map(|flop| ("gflops".into(), json!(rounded(flop / median / 1e6)))));
     writeln!(std::io::stdout(), "{}", json!(facts))?;
+    #[cfg(feature = "cuda")]
+    if device.is_cuda() {
+        let mut run = || step(&mut Lap { start: Instant::now(), profile: None });
+        let by_kernel = args.kernels.then(|| kernels::by_kernel(&mut run, args.repeat)).transpose()?;
+        let by_tiling = args.tilings.then(|| kernels::by_tiling(&mut run, args.repeat)).transpose()?;
+        by_kernel.into_iter().chain(by_tiling).flatten().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?;
+    }
     if args.profile && matches!(group, Group::Infer | Group::Train) {
         let mut lap = Lap { start: Instant::now(), profile: Some(Default::default()) };
         step(&mut lap)?;

@@ -7,7 +7,7 @@ use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
 use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sgd, SgdConfig};
 use candle_minkowski::prelude::*;
-use candle_minkowski::{CoordinateMapManager, MapConfig, Mode, Profile, Profiler, SparseTensor, Window};
+use candle_minkowski::{CoordinateMapManager, MapConfig, Mode, Profile, Profiler, SparseTensor, Window, backward};
 use candle_nn::VarBuilder;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -165,7 +165,7 @@ fn convolution(
     let step = move |_: &mut Lap| {
         let y = layer.forward(&x)?;
         // candle starts a backward pass from a gradient of ones; the time does not depend on its values.
-        train.then(|| y.features().backward()).transpose()?;
+        train.then(|| backward(y.features())).transpose()?;
         Ok(())
     };
     let flop = (if train { 6.0 } else { 2.0 }) * (pairs * channels * channels) as f64;
@@ -193,7 +193,7 @@ fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) 
             let Some(sgd) = &mut sgd else { return net.infer(&x.with_mode(mode)).map(drop) };
             let logits = net.forward_t(&x.with_mode(mode), true)?;
             let loss = cross_entropy(logits.features(), &labels.narrow(0, 0, x.rows())?, &LossConfig::default())?;
-            let gradients = timed(profiler, "candle's autograd", device, || loss.backward())?;
+            let gradients = timed(profiler, "candle's autograd", device, || backward(&loss))?;
             timed(profiler, "optimizer", device, || sgd.step(&gradients))
         })?;
         lap.profile = profiler.map(Profiler::take);

@@ -2,8 +2,10 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use super::search::{SEARCH, count_then_list, thread_per_query};
-use crate::cuda::launch::{Argument, Grid, Numbers, output, typed};
+use super::search::{count_then_list, thread_per_query};
+use crate::cuda::launch::Grid;
+use crate::cuda::memory::output;
+use crate::cuda::ptx;
 use crate::cuda::rows::copy;
 use crate::types::lists::RowLists;
 use crate::types::points::hash::{HASH_FACTORS, HashGrid};
@@ -14,14 +16,19 @@ pub(crate) fn buckets(Batch { positions, items }: &Batch, grid: &HashGrid) -> Re
     let (points, item_count, device) = (positions.dim(0)?, items.len() - 1, positions.device());
     assert_eq!(grid.splits.len(), items.len());
     let (items, splits) = (Tensor::new(&items[..], device)?, Tensor::new(&grid.splits[..], device)?);
-    let (factors, out) = (Numbers::new(HASH_FACTORS)?, output(points, DType::U32, device)?);
+    let out = output(points, DType::U32, device)?;
     // SAFETY: the items cover the points, and each has a bucket.
     unsafe {
-        SEARCH.launch(
-            &typed("hash_buckets", positions.dtype()),
-            device,
-            Grid::over(points),
-            &[positions, &points, &items, &item_count, &grid.per_unit, &factors, &splits, &out],
+        ptx::point_search::hash_buckets(
+            Grid::over(points).on(positions),
+            positions,
+            points,
+            &items,
+            item_count,
+            grid.per_unit,
+            &HASH_FACTORS.map(i64::from),
+            &splits,
+            &out,
         )?
     };
     Ok(out)
@@ -51,29 +58,32 @@ impl Table {
         metric: Metric,
         ignore_query_point: bool,
     ) -> Result<Found> {
-        let (count, device) = (order.elem_count(), self.positions.device());
-        let arguments: [&dyn Argument; _] = [
-            &self.positions,
-            &self.bucket_points,
-            &self.order,
-            &grid.per_unit,
-            &Numbers::new(HASH_FACTORS)?,
-            &Tensor::new(&grid.splits[..], device)?,
-            &queries.positions,
-            &count,
-            &Tensor::new(&queries.items[..], device)?,
-            &(queries.items.len() - 1),
-            order,
-            &(metric as usize),
-            &ignore_query_point,
-            &grid.radius,
-            &grid.reach(metric),
-        ];
-        let name = typed("search_table", self.positions.dtype());
+        let (Self { positions, bucket_points, order: points }, count) = (self, order.elem_count());
+        let (on, device) = (thread_per_query(count).on(positions), positions.device());
+        let (buckets, items) = (Tensor::new(&grid.splits[..], device)?, Tensor::new(&queries.items[..], device)?);
+        let (factors, item_count, reach) = (HASH_FACTORS.map(i64::from), queries.items.len() - 1, grid.reach(metric));
         // SAFETY: the queries have the items and the type of the points, and the buckets are the grid's. A row has
         // room for the points that the same probes have just counted.
-        count_then_list(count, device, |outputs| unsafe {
-            SEARCH.launch(&name, device, thread_per_query(count), &[&arguments[..], outputs].concat())
+        count_then_list(count, device, |row| unsafe {
+            ptx::point_search::search_table(
+                on,
+                positions,
+                bucket_points,
+                points,
+                grid.per_unit,
+                &factors,
+                &buckets,
+                &queries.positions,
+                count,
+                &items,
+                item_count,
+                order,
+                metric as usize,
+                ignore_query_point.into(),
+                grid.radius,
+                reach,
+                row,
+            )
         })
     }
 }

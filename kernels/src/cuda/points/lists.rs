@@ -2,12 +2,12 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::cuda::launch::{Grid, Module, output, output_like, read_last, typed};
+use crate::cuda::launch::Grid;
+use crate::cuda::memory::{output, output_like, read_last, zeros};
+use crate::cuda::ptx;
 use crate::cuda::rows::gather_vector;
 use crate::cuda::sort::{group, scan};
 use crate::types::lists::RowLists;
-
-pub(super) const LISTS: Module = module!("point_lists");
 
 pub(crate) fn invert(lists: &RowLists, with_origins: bool) -> Result<(Tensor, Tensor, Option<Tensor>)> {
     let (splits, origins) = group(&lists.index, lists.sources)?;
@@ -19,11 +19,16 @@ pub(crate) fn prefixes(lists: &RowLists, chosen: &Tensor, limit: usize) -> Resul
     let (count, entries) = (chosen.elem_count(), lists.index.elem_count());
     // SAFETY: the sizes are those of the tensors, and the kernel checks each chosen list.
     unsafe {
-        LISTS.launch(
-            "prefix_runs",
-            lists.device(),
-            Grid::over(count),
-            &[&lists.splits, &lists.lists(), &entries, chosen, &count, &limit, &starts, &lengths],
+        ptx::point_lists::prefix_runs(
+            Grid::over(count).on(&lists.splits),
+            &lists.splits,
+            lists.lists(),
+            entries,
+            chosen,
+            count,
+            limit,
+            &starts,
+            &lengths,
         )?
     };
     join_runs(&lists.index, &starts, &lengths)
@@ -37,11 +42,15 @@ pub(super) fn join_runs(index: &Tensor, starts: &Tensor, lengths: &Tensor) -> Re
     let out = output(total, DType::U32, index.device())?;
     // SAFETY: the sizes are those of the tensors, and the kernel checks each place in `index`.
     unsafe {
-        LISTS.launch(
-            "copy_runs",
-            index.device(),
-            Grid::over(total),
-            &[index, &index.elem_count(), starts, &splits, &runs, &total, &out],
+        ptx::point_lists::copy_runs(
+            Grid::over(total).on(index),
+            index,
+            index.elem_count(),
+            starts,
+            &splits,
+            runs,
+            total,
+            &out,
         )?
     };
     Ok((splits, out))
@@ -49,14 +58,22 @@ pub(super) fn join_runs(index: &Tensor, starts: &Tensor, lengths: &Tensor) -> Re
 
 pub(crate) fn sum_integers(lists: &RowLists, x: &Tensor, mean: bool) -> Result<Option<Tensor>> {
     let (RowLists { splits, index, sources, .. }, width, device) = (lists, x.dim(1)?, x.device());
-    let (out, overflowed) = (output((lists.lists(), width), x.dtype(), device)?, Tensor::zeros(1, DType::U32, device)?);
+    let (out, overflowed) = (output((lists.lists(), width), x.dtype(), device)?, zeros(1, DType::U32, device)?);
     // SAFETY: the kernel checks each split against the entries and each entry against the sources.
     unsafe {
-        LISTS.launch(
-            &typed("sum_integers", x.dtype()),
-            device,
-            Grid::over(out.elem_count()),
-            &[splits, &lists.lists(), index, &index.elem_count(), x, sources, &width, &mean, &out, &overflowed],
+        let on = Grid::over(out.elem_count()).on(x);
+        ptx::point_sums::sum_integers(
+            on,
+            splits,
+            lists.lists(),
+            index,
+            index.elem_count(),
+            x,
+            *sources,
+            width,
+            mean.into(),
+            &out,
+            &overflowed,
         )?
     };
     Ok((read_last::<u32>(&overflowed, 1)? == [0]).then_some(out))

@@ -2,10 +2,10 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::cuda::launch::{Grid, Module, THREADS, output, typed};
+use crate::cuda::launch::{Grid, THREADS};
+use crate::cuda::memory::output;
+use crate::cuda::ptx;
 use crate::types::points::search::Batch;
-
-const SAMPLING: Module = module!("point_sampling");
 
 pub(crate) fn farthest(Batch { positions, items }: &Batch, splits: &[u32]) -> Result<Tensor> {
     let (device, dtype) = (positions.device(), positions.dtype());
@@ -13,9 +13,7 @@ pub(crate) fn farthest(Batch { positions, items }: &Batch, splits: &[u32]) -> Re
     let (distances, grid) = (output(positions.dim(0)?, dtype, device)?, Grid::blocks(items.len() - 1, THREADS));
     let (items, splits) = (Tensor::new(&items[..], device)?, Tensor::new(splits, device)?);
     // SAFETY: no item is asked for more samples than it has points.
-    unsafe {
-        SAMPLING.launch(&typed("farthest", dtype), device, grid, &[positions, &items, &splits, &distances, &index])?
-    };
+    unsafe { ptx::point_sampling::farthest(grid.on(positions), positions, &items, &splits, &distances, &index)? };
     Ok(index)
 }
 
@@ -28,22 +26,18 @@ pub(crate) fn nearest(rows: &Batch, queries: &Batch, splits: &[u32]) -> Result<T
         [&rows.items[..], &queries.items[..], splits].map(|ends| Tensor::new(ends, device));
     // SAFETY: a query's list is empty only if its item is, and is no longer than that.
     unsafe {
-        SAMPLING.launch(
-            &typed("nearest", dtype),
-            device,
-            Grid::over(count),
-            &[
-                &rows.positions,
-                &items?,
-                &queries.positions,
-                &query_items?,
-                &item_count,
-                &count,
-                &channels,
-                &splits?,
-                &distances,
-                &index,
-            ],
+        ptx::point_sampling::nearest(
+            Grid::over(count).on(&rows.positions),
+            &rows.positions,
+            &items?,
+            &queries.positions,
+            &query_items?,
+            item_count,
+            count,
+            channels,
+            &splits?,
+            &distances,
+            &index,
         )?
     };
     Ok(index)

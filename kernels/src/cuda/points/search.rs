@@ -4,15 +4,15 @@ use candle_core::{DType, Device, Result, Tensor};
 
 use super::lists::join_runs;
 use super::voxels::sort_rows;
-use crate::cuda::launch::{Argument, Grid, Module, output, output_like, read_last, typed};
+use crate::cuda::launch::{Grid, NULL};
+use crate::cuda::memory::{output, output_like, read_last, zeros};
+use crate::cuda::ptx::point_search::{self, RowParameters, SearchParameters};
+use crate::cuda::ptx::point_tree;
 use crate::cuda::rows;
 use crate::cuda::sort::scan;
 use crate::types::lists::RowLists;
 use crate::types::points::search::{Batch, Found, Metric, Reach, Search};
 use crate::{MAX_ROWS, check};
-
-const TREE: Module = module!("point_tree");
-pub(super) const SEARCH: Module = module!("point_search");
 
 /// The most points of a leaf, as in `TreeShape` of `points.cuh`.
 const LEAF_POINTS: usize = 8;
@@ -53,64 +53,72 @@ impl Tree {
         let columns: Vec<_> = (0..=dtype.size_in_bytes() / 4).collect();
         let keys = output((3 * points, columns.len()), DType::I32, device)?;
 
+        let (per_point, per_entry) = (Grid::over(points).on(positions), Grid::over(3 * points).on(positions));
         // SAFETY: the positions are finite and the items cover them, so the sort puts each point once in each list,
         // in its item's run. Each partition keeps that true, and `nodes` has counted every level of every item.
-        let run = |name, threads, arguments: &[&dyn Argument]| unsafe {
-            TREE.launch(&typed(name, dtype), device, Grid::over(threads), arguments)
-        };
-        run("axis_keys", 3 * points, &[positions, &points, &items, &item_count, &keys])?;
-        let mut lists = sort_rows(&keys, &columns)?;
-        for level in 0..=depth {
-            let arguments: [&dyn Argument; _] =
-                [positions, &points, &items, &item_count, &roots, &lists, &level, &boxes, &least_index, &upper];
-            run("split_nodes", points, &arguments)?;
-            if level < depth {
-                run("flag_upper", 3 * points, &[&lists, &points, &upper, &flags])?;
-                let (before, next) = (scan(&flags)?, output_like(&lists)?);
-                run("partition_nodes", 3 * points, &[&lists, &points, &items, &item_count, &level, &before, &next])?;
-                lists = next;
+        unsafe {
+            point_tree::axis_keys(per_entry, positions, points, &items, item_count, &keys)?;
+            let mut lists = sort_rows(&keys, &columns)?;
+            for level in 0..=depth {
+                point_tree::split_nodes(
+                    per_point,
+                    positions,
+                    points,
+                    &items,
+                    item_count,
+                    &roots,
+                    &lists,
+                    level,
+                    &boxes,
+                    &least_index,
+                    &upper,
+                )?;
+                if level < depth {
+                    point_tree::flag_upper(per_entry, &lists, points, &upper, &flags)?;
+                    let (before, next) = (scan(&flags)?, output_like(&lists)?);
+                    point_tree::partition_nodes(per_entry, &lists, points, &items, item_count, level, &before, &next)?;
+                    lists = next;
+                }
             }
+            let order = rows::copy(&lists.narrow(0, 0, points)?)?;
+            point_tree::least_indices(per_point, points, &items, item_count, &roots, &order, &least_index)?;
+            Ok(Self { positions: positions.clone(), items, roots, order, boxes, least_index })
         }
-        let order = rows::copy(&lists.narrow(0, 0, points)?)?;
-        run("least_indices", points, &[&points, &items, &item_count, &roots, &order, &least_index])?;
-        Ok(Self { positions: positions.clone(), items, roots, order, boxes, least_index })
     }
 
     pub(crate) fn search(&self, queries: &Self, search: Search) -> Result<Found> {
-        let (count, dtype, device) = (queries.order.elem_count(), self.positions.dtype(), self.positions.device());
-        let (item_count, metric) = (self.items.elem_count() - 1, search.metric as usize);
-        let shared: [&dyn Argument; _] = [
-            &self.positions,
-            &self.items,
-            &self.roots,
-            &self.order,
-            &self.boxes,
-            &self.least_index,
-            &queries.positions,
-            &count,
-            &queries.items,
-            &item_count,
-            &queries.order,
-            &metric,
-            &search.ignore_query_point,
-        ];
-        let grid = thread_per_query(count);
-        // SAFETY: both trees have the same items and type. A row has room for k points, or for those that the same
-        // walk has just counted.
-        let run = |name, own: &[&dyn Argument]| unsafe {
-            SEARCH.launch(&typed(name, dtype), device, grid, &[&shared[..], own].concat())
+        let Self { positions, items, roots, order, boxes, least_index } = self;
+        let (count, dtype, device) = (queries.order.elem_count(), positions.dtype(), positions.device());
+        let shared = SearchParameters {
+            positions,
+            items,
+            roots,
+            order,
+            boxes,
+            least_index,
+            queries: &queries.positions,
+            query_count: count,
+            query_items: &queries.items,
+            item_count: items.elem_count() - 1,
+            query_order: &queries.order,
+            metric: search.metric as usize,
+            ignore_query_point: search.ignore_query_point.into(),
         };
+        let on = thread_per_query(count).on(positions);
         match search.reach {
             Reach::Ball { radii, inclusive } => {
                 // Both walks must see the same radii.
                 let radii = rows::copy(radii)?;
-                let ball: [&dyn Argument; _] = [&radii, &radii.elem_count(), &inclusive];
-                count_then_list(count, device, |outputs| run("search_ball", &[&ball[..], outputs].concat()))
+                // SAFETY: both trees have the same items, and a row has room for what the same walk has just counted.
+                count_then_list(count, device, |row| unsafe {
+                    point_search::search_ball(on, shared, &radii, radii.elem_count(), inclusive.into(), row)
+                })
             }
             Reach::Nearest(k) => {
                 let (index, distances) = (output(count * k, DType::U32, device)?, output(count * k, dtype, device)?);
                 let counts = output_like(&queries.order)?;
-                run("search_nearest", &[&k, &index, &distances, &counts])?;
+                // SAFETY: both trees have the same items, and a row has room for k points.
+                unsafe { point_search::search_nearest(on, shared, k, &index, &distances, &counts)? };
                 join_runs(&index, &rows::sequence(count, k, device)?, &counts).map(Some)
             }
         }
@@ -121,21 +129,20 @@ pub(super) fn thread_per_query(queries: usize) -> Grid {
     Grid::blocks(queries.div_ceil(SEARCH_THREADS), SEARCH_THREADS)
 }
 
-/// Launches a radius search twice, with the `ROW_PARAMETERS` of `point_search.cu`: to count its rows, and to fill them.
+/// Launches a radius search twice: to count its rows, and to fill them.
 pub(super) fn count_then_list(
     queries: usize,
     device: &Device,
-    launch: impl Fn(&[&dyn Argument]) -> Result<()>,
+    launch: impl Fn(RowParameters) -> Result<()>,
 ) -> Result<Found> {
-    let (counts, total) = (output(queries, DType::U32, device)?, Tensor::zeros(1, DType::I64, device)?);
-    let absent = None::<Tensor>;
-    launch(&[&counts, &total, &absent, &absent])?;
+    let (counts, total) = (output(queries, DType::U32, device)?, zeros(1, DType::I64, device)?);
+    launch(RowParameters { counts: &counts, total: &total, splits: NULL, index: NULL })?;
     let total = read_last::<i64>(&total, 1)?[0] as usize;
     if total > MAX_ROWS {
         return Ok(None);
     }
     let (splits, index) = (scan(&counts)?, output(total, DType::U32, device)?);
-    launch(&[&absent, &absent, &splits, &index])?;
+    launch(RowParameters { counts: NULL, total: NULL, splits: &splits, index: &index })?;
     Ok(Some((splits, index)))
 }
 
@@ -148,11 +155,23 @@ pub(crate) fn distances(
 ) -> Result<Tensor> {
     let (entries, radius_count) = (lists.index.elem_count(), radii.map_or(0, Tensor::elem_count));
     let out = output(entries, points.dtype(), points.device())?;
-    let ends: [&dyn Argument; _] = [points, &points.dim(0)?, queries, &queries.dim(0)?];
-    let rest: [&dyn Argument; _] =
-        [&lists.splits, &lists.index, &entries, &(metric as usize), &radii, &radius_count, &out];
-    let name = typed("edge_distances", points.dtype());
+    let (on, RowLists { splits, index, .. }) = (Grid::over(entries).on(points), lists);
     // SAFETY: there is a list per query, and the kernel checks each entry against the points.
-    unsafe { SEARCH.launch(&name, points.device(), Grid::over(entries), &[&ends[..], &rest].concat())? };
+    unsafe {
+        point_search::edge_distances(
+            on,
+            points,
+            points.dim(0)?,
+            queries,
+            queries.dim(0)?,
+            splits,
+            index,
+            entries,
+            metric as usize,
+            &radii,
+            radius_count,
+            &out,
+        )?
+    };
     Ok(out)
 }

@@ -25,7 +25,13 @@ pub fn apply(header: &Header, cloud: &mut PointCloud) {
     // The first speaks for what it states. A complaint counts only if the other gives no units.
     let system = stated.into_iter().flatten().reduce(|first, second| match (first, second) {
         (Ok(first), Ok(second)) => Ok(first.or(second)),
-        (Ok(system), Err(error)) | (Err(error), Ok(system)) => if system.has_units() { Ok(system) } else { Err(error) },
+        (Ok(system), Err(error)) | (Err(error), Ok(system)) => {
+            if system.has_units() {
+                Ok(system)
+            } else {
+                Err(error)
+            }
+        }
         (first, _) => first,
     });
     let system = system.unwrap_or_else(|| Ok(System::default()));
@@ -64,7 +70,8 @@ fn from_geo_keys(directory: &[u8], doubles: &[u8]) -> Result<System> {
     system.name = system.name.into_iter().chain(heights.name).reduce(|across, up| format!("{across} + {up}"));
     if method == Some(7) && system.mercator.is_none() {
         let (scale, parallel) = (double(3092).unwrap_or(1.0), double(3078).unwrap_or(0.0));
-        system.mercator = Some(Mercator { scale: scale * parallel.to_radians().cos(), false_northing: double(3083).unwrap_or(0.0) });
+        system.mercator =
+            Some(Mercator { scale: scale * parallel.to_radians().cos(), false_northing: double(3083).unwrap_or(0.0) });
     }
     for (length, code) in [(system.horizontal, linear_unit), (system.vertical, vertical_unit)] {
         // EPSG's lengths. Writers put anything else here to mean nothing.
@@ -84,7 +91,9 @@ fn registered(code: u16) -> System {
 fn from_proj(definition: &str, code: u16) -> System {
     let option = |name: &str| definition.split_whitespace().find_map(|option| option.strip_prefix(name));
     let number = |name: &str| option(name)?.parse::<f64>().ok();
-    let named = [("m", 1.0), ("ft", FOOT), ("us-ft", US_SURVEY_FOOT)].into_iter().find(|unit| option("+units=") == Some(unit.0));
+    let named = [("m", 1.0), ("ft", FOOT), ("us-ft", US_SURVEY_FOOT)]
+        .into_iter()
+        .find(|unit| option("+units=") == Some(unit.0));
     let scale = number("+k=").unwrap_or(1.0) * number("+lat_ts=").unwrap_or(0.0).to_radians().cos();
     System {
         name: Some(format!("EPSG:{code}")),
@@ -92,7 +101,8 @@ fn from_proj(definition: &str, code: u16) -> System {
         vertical: None,
         is_geographic: option("+proj=") == Some("longlat"),
         is_geocentric: option("+proj=") == Some("geocent"),
-        mercator: (option("+proj=") == Some("merc")).then(|| Mercator { scale, false_northing: number("+y_0=").unwrap_or(0.0) }),
+        mercator: (option("+proj=") == Some("merc"))
+            .then(|| Mercator { scale, false_northing: number("+y_0=").unwrap_or(0.0) }),
     }
 }
 
@@ -102,7 +112,8 @@ mod tests {
     use crate::Units;
 
     fn units(keys: &[[u16; 2]], northing: f64) -> Result<Units> {
-        let entries = std::iter::once([1, 1, 0, keys.len() as u16]).chain(keys.iter().map(|&[id, value]| [id, 0, 1, value]));
+        let entries =
+            std::iter::once([1, 1, 0, keys.len() as u16]).chain(keys.iter().map(|&[id, value]| [id, 0, 1, value]));
         Ok(from_geo_keys(&Vec::from_iter(entries.flatten().flat_map(u16::to_le_bytes)), &[])?.units(northing))
     }
 

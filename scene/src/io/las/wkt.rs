@@ -81,9 +81,11 @@ impl System {
 
     fn take(&mut self, node: &Node, open: &[Node]) {
         let (keyword, parent) = (node.keyword.as_str(), open.last());
-        let owner = open.iter().rev().take(2).find(|parent| parent.keyword != "AXIS").map_or("", |owner| &owner.keyword);
+        let owner =
+            open.iter().rev().take(2).find(|parent| parent.keyword != "AXIS").map_or("", |owner| &owner.keyword);
         let says = |word: &str| words(node.name()).iter().any(|own| own == word);
-        let is_system = keyword.ends_with("CS") || (keyword.ends_with("CRS") && !["BOUNDCRS", "SOURCECRS"].contains(&keyword));
+        let is_system =
+            keyword.ends_with("CS") || (keyword.ends_with("CRS") && !["BOUNDCRS", "SOURCECRS"].contains(&keyword));
         if self.name.is_none() && is_system && !node.name().is_empty() {
             self.name = Some(node.name().into());
         }
@@ -91,7 +93,8 @@ impl System {
         self.is_geocentric |= keyword == "GEOCCS" || (keyword == "AXIS" && node.value().starts_with("geocentric"));
         match (keyword, &mut self.mercator, node.value().parse::<f64>()) {
             ("UNIT" | "LENGTHUNIT", ..) => {
-                let is_up = parent.is_some_and(|axis| axis.keyword == "AXIS" && axis.value().eq_ignore_ascii_case("up"));
+                let is_up =
+                    parent.is_some_and(|axis| axis.keyword == "AXIS" && axis.value().eq_ignore_ascii_case("up"));
                 if is_up || owner.starts_with("VERT") {
                     self.vertical = self.vertical.or(node.metres());
                 } else if is_projection(owner) || ["LOCAL_CS", "ENGCRS"].contains(&owner) {

@@ -77,10 +77,12 @@ impl Segmenter {
             _ => (if writer.is_las() { u8::MAX.into() } else { u16::MAX }, "LAS"),
         };
         options.codes.check(self.config(), highest, holder).in_file(output)?;
-        let has_ground = self.config().classes.iter().any(|class| class.codes[0] == GROUND) || options.codes.keep.contains(&GROUND);
+        let has_ground =
+            self.config().classes.iter().any(|class| class.codes[0] == GROUND) || options.codes.keep.contains(&GROUND);
         ensure!(has_ground || !options.height, "heights need ground, but the model has no class of code {GROUND}");
         // Before the input, so that only one whole tile is in memory at a time.
-        let (loans, mut notes) = options.tiles.as_ref().map(|tiles| tiles.around(input, self.config())).unwrap_or_default();
+        let (loans, mut notes) =
+            options.tiles.as_ref().map(|tiles| tiles.around(input, self.config())).unwrap_or_default();
         let reading = ReadOptions { units: options.units, columns: options.columns.clone() };
         let mut cloud = match streamed || writer == Writer::Label {
             true => self.config().read_cloud(input, reading)?,
@@ -88,8 +90,11 @@ impl Segmenter {
         };
 
         let label_name = self.label_name(&cloud, writer);
-        let wanted = [(CONFIDENCE, options.confidence), (HEIGHT, options.height)].into_iter().filter(|&(_, is_wanted)| is_wanted);
-        let mut extra: Vec<Field> = wanted.map(|(name, _)| Field::new::<f32>(added_name(name, &mut cloud), [])).collect();
+        let wanted = [(CONFIDENCE, options.confidence), (HEIGHT, options.height)]
+            .into_iter()
+            .filter(|&(_, is_wanted)| is_wanted);
+        let mut extra: Vec<Field> =
+            wanted.map(|(name, _)| Field::new::<f32>(added_name(name, &mut cloud), [])).collect();
         let mut grid = None;
         if let Some(original) = &mut original {
             original.check_room(&extra).in_file(input)?;
@@ -102,17 +107,28 @@ impl Segmenter {
         let earlier = options.replace.check(output, &cloud, written, earlier_name).in_file(output)?;
 
         let label = |cloud: &PointCloud| {
-            let earlier = cloud.field(earlier_name).filter(|old| writer.is_las() || writer == Writer::Label || old.name == label_name);
-            ensure!(earlier.is_some() || options.codes.keep.is_empty(), "it has no field `{earlier_name}`, so there are no codes to keep");
-            let mut prediction = self.predict(cloud, &Wishes { earlier, keep: &options.codes.keep, heights: options.height }, progress)?;
+            let earlier = cloud
+                .field(earlier_name)
+                .filter(|old| writer.is_las() || writer == Writer::Label || old.name == label_name);
+            ensure!(
+                earlier.is_some() || options.codes.keep.is_empty(),
+                "it has no field `{earlier_name}`, so there are no codes to keep"
+            );
+            let mut prediction =
+                self.predict(cloud, &Wishes { earlier, keep: &options.codes.keep, heights: options.height }, progress)?;
             options.codes.apply(&mut prediction, earlier);
             Ok(prediction)
         };
         let mut prediction = cloud.with_borrowed(&loans, label).in_file(input)?;
         earlier.map_or(Ok(()), |earlier| earlier.check_labels(&prediction)).in_file(output)?;
         let heights = prediction.heights.take();
-        let columns = [(options.confidence.then_some(&prediction.confidence), 1.0), (heights.as_ref(), cloud.metres_per_unit()?[2])];
-        for (field, (values, unit)) in extra.iter_mut().zip(columns.into_iter().filter_map(|(values, unit)| Some((values?, unit)))) {
+        let columns = [
+            (options.confidence.then_some(&prediction.confidence), 1.0),
+            (heights.as_ref(), cloud.metres_per_unit()?[2]),
+        ];
+        for (field, (values, unit)) in
+            extra.iter_mut().zip(columns.into_iter().filter_map(|(values, unit)| Some((values?, unit))))
+        {
             values.iter().for_each(|&value| field.push(f64::from(value) / unit));
         }
         notes.extend(note_on_unlabelled(&cloud, self.config())?);
@@ -152,7 +168,10 @@ fn check_output(input: &Path, output: &Path, options: &FileOptions) -> Result<Wr
         !io::would_overwrite(output, input),
         "the output would overwrite the input or its labels: choose another name"
     );
-    ensure!(!((options.confidence || options.height) && writer == Writer::Label), "a .label file cannot hold confidence or heights");
+    ensure!(
+        !((options.confidence || options.height) && writer == Writer::Label),
+        "a .label file cannot hold confidence or heights"
+    );
     io::check_destination(output).map(|()| writer)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::codes::{OTHER, VEGETATION, HIGH_NOISE, LOW_NOISE, code_of};
+use crate::codes::{HIGH_NOISE, LOW_NOISE, OTHER, VEGETATION, code_of};
 use crate::error::ensure;
 use crate::labels::NO_CLASS;
 use crate::{Config, Field, Prediction, Result};
@@ -24,7 +24,9 @@ impl CodeRules {
     /// Fails if a rule is about a code that the model never gives, or if one that is written exceeds `highest`.
     pub(super) fn check(&self, config: &Config, highest: u16, holder: &str) -> Result<()> {
         let settings = &config.segmenting;
-        let bands = VEGETATION.into_iter().filter(|&code| !settings.vegetation_breaks.is_empty() && config.class_of(code).is_some());
+        let bands = VEGETATION
+            .into_iter()
+            .filter(|&code| !settings.vegetation_breaks.is_empty() && config.class_of(code).is_some());
         let noise = [LOW_NOISE, HIGH_NOISE].into_iter().filter(|_| settings.mark_noise);
         let mut given: Vec<u16> = config.classes.iter().map(|class| class.codes[0]).chain(bands).chain(noise).collect();
         given.sort_unstable();

@@ -86,7 +86,8 @@ impl Tiles {
         let (mut loans, mut notes) = (Vec::new(), Vec::new());
         let Some(&borrower) = self.by_path.get(path) else { return (loans, notes) };
         for &lender in &self.tiles[borrower].lenders {
-            let failure = self.tiles[lender].lent.get_or_init(|| self.lend(lender, config).err().map(|e| e.to_string()));
+            let failure =
+                self.tiles[lender].lent.get_or_init(|| self.lend(lender, config).err().map(|e| e.to_string()));
             let loan = || self.file(lender, borrower).and_then(io::read).map_err(|error| error.to_string());
             match failure.clone().map_or_else(loan, Err) {
                 Ok(loan) => loans.push(loan),
@@ -106,9 +107,11 @@ impl Tiles {
     fn lend(&self, lender: usize, config: &Config) -> Result<()> {
         let Tile { path, borrowers, .. } = &self.tiles[lender];
         let cloud = config.read_cloud(path, self.reading.clone())?;
-        let (metres, all) = taking_part(&cloud, &Excluded::new(&cloud, config, config.segmenting.all_points)).in_file(path)?;
+        let (metres, all) =
+            taking_part(&cloud, &Excluded::new(&cloud, config, config.segmenting.all_points)).in_file(path)?;
         for &borrower in borrowers {
-            let (outline, mut points, mut lowest) = (&self.tiles[borrower].outline, Vec::new(), hashbrown::HashMap::new());
+            let (outline, mut points, mut lowest) =
+                (&self.tiles[borrower].outline, Vec::new(), hashbrown::HashMap::new());
             for &point in &all.own {
                 let [x, y, _] = cloud.positions()[point as usize];
                 match outline.distance([x, y], [x, y]) {
