@@ -25,6 +25,8 @@ SIZING = "insert,find_leaders,span_sums,scan_spans,compact,round_down"
 UNCHECKED = {"PTXSIM_RACES": "0", "PTXSIM_UNINIT": "0"}
 NETWORK = ("--nets", "34C", "--only")
 
+failures: list[str] = []
+
 
 def run(*arguments: object, **settings: str) -> subprocess.CompletedProcess[str]:
     command = [sys.argv[1], *map(str, arguments)]
@@ -45,7 +47,8 @@ class Counts:
     @staticmethod
     def of(done: subprocess.CompletedProcess[str]) -> "Counts":
         header, *rows, host = (line.split()[1:] for line in done.stderr.splitlines() if line.startswith("ptxsim:"))
-        kernels = {row[-1]: dict(zip(header, map(float, row[:-1]))) for row in rows}
+        # candle's kernels have a dash for their registers.
+        kernels = {row[-1]: {name: float(cell) for name, cell in zip(header, row[:-1]) if cell != "-"} for row in rows}
         line = json.loads(done.stdout) if done.stdout.startswith("{") else {}
         return Counts(line, kernels, {name: int(count) for name, count in (entry.split("=") for entry in host)})
 
@@ -63,8 +66,7 @@ def bench(scene: str, *arguments: str, repeat: int = 1, only: str = "", precisio
 
 def require(holds: bool, what: str) -> None:
     print(("ok      " if holds else "FAILED  ") + what, flush=True)
-    if not holds:
-        sys.exit(1)
+    failures.extend([] if holds else [what])
 
 
 def same_bits_under_three_schedules() -> None:
@@ -188,3 +190,4 @@ if __name__ == "__main__":
     for path in scenes:
         the_convolutions_fill_the_gpu(path)
         little_is_wasted(path)
+    sys.exit(bool(failures))
