@@ -19,9 +19,9 @@ pub use candle_minkowski_kernels::tuning;
 pub use candle_minkowski_kernels::{conv::cpu_instruction_set, storage::keep_freed_memory};
 pub use candle_minkowski_nn as nn;
 pub use candle_minkowski_sparse_tensor::{
-    AllReduce, Broadcast, Features, Filter, FromDenseConfig, MissingCorners, Mode, Pooling, Precision, Profile,
-    ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField, ToDenseConfig, backward, collate,
-    sparse_quantize,
+    AllReduce, Broadcast, Curve, CurveOrder, Features, Filter, FromDenseConfig, MissingCorners, Mode, Patch, Patches,
+    Pooling, Precision, Profile, ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField,
+    ToDenseConfig, backward, collate, sparse_quantize,
 };
 pub use candle_nn;
 

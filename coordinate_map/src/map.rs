@@ -4,23 +4,27 @@ use std::sync::Arc;
 
 use candle_core::{Device, Result};
 use candle_minkowski_kernels::coordinates::{self, CoordinateSet};
+use candle_minkowski_kernels::curves::{Cells, Curve, CurveOrder};
 use candle_minkowski_kernels::rows;
 
-use crate::Cached;
 use crate::axes::{Axes, signed};
+use crate::cached::{Cached, Memo};
 use crate::row_map::Assignment;
 
 /// Distinct coordinates in a fixed order, with a hash table over them.
 pub struct CoordinateMap {
     set: CoordinateSet,
     stride: Axes<usize>,
-    items: Cached<Arc<Assignment>>,
+    /// By the tensor stride of the coarser map.
+    parents: Memo<Axes<usize>, Arc<Assignment>>,
+    cells: Cached<Arc<Cells>>,
+    curves: Memo<(Curve, u32), CurveOrder>,
 }
 
 impl CoordinateMap {
     pub(crate) fn new(set: CoordinateSet) -> Arc<Self> {
         let stride = set.stride().iter().map(|&step| step as usize).collect();
-        Arc::new(Self { set, stride, items: Cached::default() })
+        Arc::new(Self { set, stride, parents: Memo::default(), cells: Cached::default(), curves: Memo::default() })
     }
 
     /// The coordinates and their table.
@@ -57,11 +61,21 @@ impl CoordinateMap {
         distinct(rows::gather(set.coordinates(), &order)?).map(Self::new)
     }
 
-    /// Each row's batch item, as a row of `origin`, which is this map's own origin map.
-    pub(crate) fn items(&self, origin: &Self) -> Result<&Arc<Assignment>> {
-        self.items.get(|| {
-            let items = origin.set.find(&coordinates::round_down(self.set.coordinates(), origin.set.stride())?)?;
-            Ok(Assignment::new(items, origin.set.rows()))
+    /// Each row's cell, as a row of `coarse`, which is strided from this map. At stride 0 that is its batch item.
+    pub(crate) fn parents(&self, coarse: &Self) -> Result<Arc<Assignment>> {
+        self.parents.get(coarse.stride.clone(), || {
+            let rows = coarse.set.find(&coordinates::round_down(self.set.coordinates(), coarse.set.stride())?)?;
+            Ok(Assignment::new(rows, coarse.set.rows()))
         })
+    }
+
+    /// The coordinates over the tensor stride.
+    pub fn cells(&self) -> Result<&Arc<Cells>> {
+        self.cells.get(|| Cells::of(&self.set).map(Arc::new))
+    }
+
+    /// The rows along a curve of so many bits per axis.
+    pub fn curve_order(&self, curve: Curve, depth: u32) -> Result<CurveOrder> {
+        self.curves.get((curve, depth), || self.cells()?.order(curve, depth))
     }
 }

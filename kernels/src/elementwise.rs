@@ -40,11 +40,11 @@ pub fn activation_gradient(gradient: &View, x: &View, function: Function) -> Res
     on_device!(x.device(), activation::apply(&x.packed()?, function, Some(&gradient.packed()?)))
 }
 
-/// Zeroes each element with the given probability and scales the others up to keep the mean.
+/// Zeroes each `run` of elements with the given probability and scales the others up to keep the mean.
 ///
-/// The choice depends on `seed` and the element's position alone, so it is the same on every device.
-pub fn dropout(x: &View, probability: f64, seed: u64) -> Result<Tensor> {
+/// The choice depends on `seed` and the run's position alone, so it is the same on every device.
+pub fn dropout(x: &View, run: usize, probability: f64, seed: u64) -> Result<Tensor> {
     let threshold = (probability * 2f64.powi(32)) as u64;
     let scale = if probability < 1.0 { 1.0 / (1.0 - probability) } else { 0.0 };
-    on_device!(x.device(), elementwise::dropout(&x.packed()?, threshold, scale, seed))
+    on_device!(x.device(), elementwise::dropout(&x.packed()?, run.max(1), threshold, scale, seed))
 }

@@ -51,12 +51,15 @@ macro_rules! with_types {
     };
 }
 
+pub mod attention;
 pub mod channelwise;
 pub mod check;
 pub mod conv;
 pub mod coordinates;
+pub mod curves;
 pub mod dense;
 pub mod elementwise;
+pub mod layer_norm;
 pub mod lists;
 pub mod loss;
 pub mod norm;

@@ -5,10 +5,16 @@ use candle_core::{DType, Device, Result, Tensor};
 use crate::View;
 use crate::check::{self, wide};
 use crate::rows::cast;
-pub use crate::types::norm::{Epilogue, Norm, NormGradients, Running, Upstream};
+pub use crate::types::norm::{Epilogue, Fused, Norm, NormGradients, Running, Upstream};
 
 /// One value per channel, as a vector in the wide type of `dtype`.
-fn per_channel<'a>(name: &str, values: &View<'a>, channels: usize, dtype: DType, device: &Device) -> Result<View<'a>> {
+pub(crate) fn per_channel<'a>(
+    name: &str,
+    values: &View<'a>,
+    channels: usize,
+    dtype: DType,
+    device: &Device,
+) -> Result<View<'a>> {
     check::device("norm", name, values, device)?;
     let flat = values.cast(wide(dtype))?.reshape(values.elem_count())?;
     check::shape("norm", name, &flat, &[channels])?;
@@ -40,7 +46,7 @@ impl Epilogue<'_> {
             bias: self.bias.as_ref().map(|bias| per_channel("the bias", bias, channels, dtype, device)).transpose()?,
             norm: self.norm.as_ref().map(|norm| norm.checked(channels, dtype, device)).transpose()?,
             residual: self.residual.as_ref().map(View::packed).transpose()?,
-            slope: self.slope,
+            activation: self.activation,
         })
     }
 

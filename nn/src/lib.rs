@@ -3,6 +3,7 @@
 //! Layers take a [`VarBuilder`](candle_nn::VarBuilder) and use MinkowskiEngine's parameter names and shapes.
 //! [`Parameters`] makes a seeded one for training, and [`Weights`] a strict one from a file.
 
+mod draws;
 mod layers;
 mod models;
 mod module;
@@ -21,17 +22,20 @@ pub mod spconv;
 
 pub use layers::activation::Activation;
 pub use layers::apply::Apply;
+pub use layers::attention::{AttentionConfig, PatchAttention};
 pub use layers::batch_norm::{BatchNorm, BatchNormConfig};
 pub use layers::conv::{ChannelwiseConv, Conv, ConvConfig};
 pub use layers::dense_conv::DenseConv;
 pub use layers::dropout::Dropout;
 pub use layers::group_norm::GroupNorm;
+pub use layers::layer_norm::LayerNorm;
 pub use layers::linear::Linear;
 pub use layers::normed::{ConvNorm, LinearNorm};
 pub use layers::pool::Pool;
 pub use models::block::{BlockConfig, BlockKind, ResidualBlock, SqueezeExcite};
 pub use models::minkunet::{MinkUNet, MinkUNetConfig};
 pub use models::resnet::{ResNet, ResNetConfig};
+pub use models::transformer;
 pub use module::SparseModule;
 pub use optim::{AdamW, AdamWConfig, GroupConfig, Sgd, SgdConfig, clip_gradient_norm};
 pub use parameters::Parameters;

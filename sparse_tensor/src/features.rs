@@ -9,7 +9,7 @@ use candle_minkowski_kernels::elementwise::Function;
 
 use self::sealed::Parts;
 use crate::autograd::apply;
-use crate::fused::{self, Shortcut, Stage};
+use crate::fused::{self, Fused, Shortcut, Stage, Step};
 use crate::ops::elementwise::{Activate, Cast, Dropout};
 use crate::{Filter, Mode};
 
@@ -77,7 +77,7 @@ pub trait Features: Sized + Clone + sealed::Sealed {
 
     /// `x` above zero and `slope * x` below it. The slope must not be negative.
     fn leaky_relu(&self, slope: f64) -> Result<Self> {
-        self.through(Stage::default().rectified(Some(slope)))
+        self.through(Stage::default().activated(Some(Fused::Rectifier(slope))))
     }
 
     /// Zeroes each element with this probability and scales up the rest. A seed picks the same elements on every device.
@@ -86,6 +86,17 @@ pub trait Features: Sized + Clone + sealed::Sealed {
             bail!("dropout: the probability must be from 0 to 1, not {probability}")
         }
         self.with_features(apply(Dropout { probability, seed }, &[self.features()])?)
+    }
+
+    /// Like [`dropout`](Self::dropout), for whole rows.
+    fn drop_path(&self, probability: f64, seed: u64) -> Result<Self> {
+        self.with_features(fused::branch(self, &[Step::DropRows { probability, seed }], None)?)
+    }
+
+    /// Normalises each row by its own mean and biased variance, then applies a weight and a bias per channel.
+    fn layer_norm(&self, weight: &Tensor, bias: &Tensor, eps: f64) -> Result<Self> {
+        let step = Step::LayerNorm { weight: weight.clone(), bias: bias.clone(), eps };
+        self.with_features(fused::branch(self, &[step], None)?)
     }
 
     /// The features in another float type.

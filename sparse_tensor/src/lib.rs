@@ -20,6 +20,7 @@ pub mod points;
 
 pub use autograd::backward;
 pub use candle_minkowski_kernels::conv::Precision;
+pub use candle_minkowski_kernels::curves::{Curve, CurveOrder, Patch, Patches};
 pub use convolution::Convolution;
 pub use features::Features;
 pub use field::TensorField;

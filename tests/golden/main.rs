@@ -1,4 +1,4 @@
-//! The results of MinkowskiEngine, spconv and Open3D, values and gradients, on each device.
+//! The results of MinkowskiEngine, spconv, Open3D, Pointcept and LitePT, values and gradients, on each device.
 //!
 //! `$MINKOWSKI_GOLDEN` names another folder with sets of the same cases.
 
@@ -8,6 +8,7 @@ mod minkowski;
 mod minkowski_case;
 mod open3d;
 mod open3d_case;
+mod transformers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -55,4 +56,9 @@ fn minkowski() {
 #[test]
 fn open3d() {
     run_set("open3d", open3d::run);
+}
+
+#[test]
+fn transformers() {
+    run_set("transformers", transformers::run);
 }

@@ -257,7 +257,6 @@ fn minkunet(mut case: Case, folder: &Path) -> Result<()> {
         let ignore = LossConfig::default().ignore_label(case.param("ignore_label").as_i64().unwrap());
         case.put("loss", cross_entropy(logits.features(), case.input("labels"), &ignore)?);
     }
-    parameters.weights()?.iter().for_each(|(name, tensor)| case.put(&format!("after.{name}"), tensor.clone()));
-    case.inputs.extend(parameters.named_trainable().into_iter().map(|(name, variable)| (name, variable.into_inner())));
+    case.put_parameters(&parameters)?;
     case.verify(1e-4)
 }

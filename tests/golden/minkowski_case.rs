@@ -1,9 +1,10 @@
-//! One MinkowskiEngine case: its inputs as variables, and the comparison with its results.
+//! One case of MinkowskiEngine or of the transformers: its inputs as variables, and the comparison with its results.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use candle_core::{DType, Device, Result, Tensor, Var, bail};
+use candle_minkowski::nn::Parameters;
 use candle_minkowski::prelude::*;
 use candle_minkowski::{CoordinateMapManager, MapConfig, Reduction, SparseTensor};
 use candle_nn::VarBuilder;
@@ -32,12 +33,20 @@ impl<'a> Case<'a> {
             Ok((name.to_owned(), if tracked { Var::from_tensor(&tensor)?.into_inner() } else { tensor }))
         };
         let inputs = names(description, "inputs").map(input).collect::<Result<_>>()?;
-        let manager = CoordinateMapManager::new(description["params"]["D"].as_u64().unwrap() as usize)?;
+        let manager = CoordinateMapManager::new(description["params"]["D"].as_u64().unwrap_or(3) as usize)?;
         Ok(Self { description, stored, inputs, results: HashMap::new(), manager, device })
     }
 
+    pub fn op(&self) -> &'a str {
+        self.description["op"].as_str().unwrap()
+    }
+
+    pub fn params(&self) -> &'a Value {
+        &self.description["params"]
+    }
+
     pub fn param(&self, name: &str) -> &'a Value {
-        &self.description["params"][name]
+        &self.params()[name]
     }
 
     pub fn text(&self, name: &str) -> &'a str {
@@ -78,6 +87,14 @@ impl<'a> Case<'a> {
 
     pub fn put(&mut self, name: &str, result: Tensor) {
         self.results.insert(name.into(), result);
+    }
+
+    /// Records a network's statistics as they are now, and its variables.
+    pub fn put_parameters(&mut self, parameters: &Parameters) -> Result<()> {
+        parameters.weights()?.iter().for_each(|(name, tensor)| self.put(&format!("after.{name}"), tensor.clone()));
+        self.inputs
+            .extend(parameters.named_trainable().into_iter().map(|(name, variable)| (name, variable.into_inner())));
+        Ok(())
     }
 
     /// Records a tensor in sorted order, with its coordinates as they are or divided by the tensor stride.
@@ -124,7 +141,15 @@ impl<'a> Case<'a> {
         if got.dims() != want.dims() {
             bail!("{name} has the shape {:?}, not {:?}", got.dims(), want.dims())
         }
-        let error = relative_error(&values(got)?, &values(want)?);
+        let mut sides = [values(got)?, values(want)?];
+        // A gradient that is zero in exact arithmetic is measured against all the others.
+        if names(self.description, "zero_gradients").any(|zero| zero == name) {
+            for other in names(self.description, "gradients") {
+                let others = values(&self.stored[other])?;
+                sides.iter_mut().for_each(|side| side.extend(&others));
+            }
+        }
+        let error = relative_error(&sides[0], &sides[1]);
         if error > if want.dtype().is_int() { 0.0 } else { tolerance } {
             bail!("{name} is off by {error:e}")
         }

@@ -5,20 +5,33 @@ mod windowed;
 
 use std::sync::Arc;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor, bail};
 use candle_minkowski_kernels::coordinates::CoordinateSet;
 use candle_minkowski_kernels::rows;
 
 pub use self::union::union;
 pub use self::windowed::{Target, connect};
+use crate::axes::divides;
 use crate::family::Lineage;
 use crate::row_map::Assignment;
 use crate::{CoordinateMapKey, CoordinateMapManager};
 
 /// Each row's batch item, as a row of the origin map.
 pub fn items(manager: &CoordinateMapManager, key: &CoordinateMapKey, device: &Device) -> Result<Arc<Assignment>> {
-    let origin = manager.map(&manager.origin(key)?, device)?;
-    manager.map(key, device)?.items(&origin).cloned()
+    parents(manager, key, &manager.origin(key)?, device)
+}
+
+/// Each row's cell, as a row of a map that is strided from its own.
+pub fn parents(
+    manager: &CoordinateMapManager,
+    fine: &CoordinateMapKey,
+    coarse: &CoordinateMapKey,
+    device: &Device,
+) -> Result<Arc<Assignment>> {
+    if !Arc::ptr_eq(&fine.family, &coarse.family) || !divides(&fine.stride, &coarse.stride) {
+        bail!("the map {coarse:?} is not strided from {fine:?}")
+    }
+    manager.map(fine, device)?.parents(&*manager.map(coarse, device)?)
 }
 
 /// The map of the `kept` rows of another, a `u32` vector without repeats.

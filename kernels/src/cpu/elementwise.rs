@@ -45,13 +45,14 @@ pub(crate) fn rectifier_gradient(gradient: &View, output: &View, slope: f64) -> 
     })
 }
 
-pub(crate) fn dropout(x: &View, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
+pub(crate) fn dropout(x: &View, run: usize, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
     with_float!(x.dtype(), T => {
         let (source, scale) = (&*read::<T>(x)?, <T as Float>::Wide::from_f64(scale));
         let kept = fill_elements(source.len(), |range, out| {
-            for (at, out) in range.zip(out) {
-                let scaled = <T as Float>::narrow(Float::widen(source[at]) * scale);
-                *out = if split_mix(seed, at as u64) >> 32 >= threshold { scaled } else { T::default() };
+            for number in (range.start / run..range.end.div_ceil(run)).filter(|&at| split_mix(seed, at as u64) >> 32 >= threshold) {
+                for at in range.start.max(number * run)..range.end.min((number + 1) * run) {
+                    out[at - range.start] = <T as Float>::narrow(Float::widen(source[at]) * scale);
+                }
             }
         })?;
         tensor(kept, x.shape())

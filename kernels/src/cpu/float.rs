@@ -1,7 +1,12 @@
 //! The four float types, and the two in which arithmetic is done.
 
+use std::f64::consts::FRAC_1_SQRT_2;
+
 use candle_core::WithDType;
+use candle_core::cpu::erf::erf_f64;
 use half::{bf16, f16};
+
+use super::polynomials;
 
 /// A type in which features are stored.
 pub(crate) trait Float: WithDType + Default {
@@ -20,7 +25,10 @@ pub(crate) trait Real: Float<Wide = Self> {
     fn ln(self) -> Self;
     fn ln_1p(self) -> Self;
     fn tanh(self) -> Self;
-    fn erf(self) -> Self;
+    /// `2^self` for a value that is not positive, or in `f32` `2^-64` if that is more, which keeps denormals away.
+    fn exp2_of_negative(self) -> Self;
+    /// The share of a standard normal distribution below this value.
+    fn normal_below(self) -> Self;
 }
 
 macro_rules! float {
@@ -62,7 +70,7 @@ fn narrow_bf16(value: f32) -> bf16 {
 }
 
 macro_rules! real {
-    ($($type:ty: $erf:ident),+) => {$(
+    ($($type:ty: $exp2:expr, $normal:expr);+) => {$(
         impl Real for $type {
             #[inline(always)]
             fn sqrt(self) -> Self {
@@ -89,14 +97,23 @@ macro_rules! real {
                 self.tanh()
             }
 
-            fn erf(self) -> Self {
-                candle_core::cpu::erf::$erf(self)
+            #[inline(always)]
+            fn exp2_of_negative(self) -> Self {
+                $exp2(self)
+            }
+
+            #[inline(always)]
+            fn normal_below(self) -> Self {
+                $normal(self)
             }
         }
     )+};
 }
 
-real!(f32: erf_f32, f64: erf_f64);
+real!(
+    f32: polynomials::exp2_of_negative, polynomials::normal_below;
+    f64: f64::exp2, |x: f64| (1.0 + erf_f64(x * FRAC_1_SQRT_2)) / 2.0
+);
 
 /// `value` if `pass`, otherwise `value * slope`, where a slope of zero also silences infinities.
 #[inline(always)]

@@ -3,12 +3,19 @@
 //! The compiler's own vector loops take 64 elements at a time and test for overlap first, which leaves a row of 32 or 96
 //! channels to their slow remainders. Here a body reads a fixed run, computes it as an array, and then writes it.
 
-/// Runs `$body` for each 16 elements from `$at` on, and then for single ones, with their number as the constant `$N`.
+use super::float::Real;
+
+/// Runs `$body` for each 16 elements from `$at` on, then for each 4, and then for single ones, with their number as the constant `$N`.
 macro_rules! in_lanes {
     ($len:expr, |$at:ident, $N:ident| $body:expr) => {{
         let (len, mut $at): (usize, usize) = ($len, 0);
         while $at + 16 <= len {
             const $N: usize = 16;
+            $body;
+            $at += $N;
+        }
+        while $at + 4 <= len {
+            const $N: usize = 4;
             $body;
             $at += $N;
         }
@@ -20,7 +27,29 @@ macro_rules! in_lanes {
     }};
 }
 
-pub(crate) use in_lanes;
+/// The sum of the arrays that `$terms` gives [`in_lanes`], in an order that depends on `$len` alone.
+macro_rules! sum_in_lanes {
+    ($len:expr, |$at:ident, $N:ident| $terms:expr) => {{
+        let mut sums = [Default::default(); 16];
+        in_lanes!($len, |$at, $N| $crate::cpu::lanes::add_to::<$N, _>(&mut sums, $terms));
+        $crate::cpu::lanes::total(sums)
+    }};
+}
+
+pub(crate) use {in_lanes, sum_in_lanes};
+
+#[inline(always)]
+pub(crate) fn add_to<const N: usize, R: Real>(sums: &mut [R; 16], terms: [R; N]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
+}
+
+#[inline(always)]
+pub(crate) fn total<R: Real>(sums: [R; 16]) -> R {
+    let quarter = each::<4, _>(|lane| (sums[lane] + sums[lane + 8]) + (sums[lane + 4] + sums[lane + 12]));
+    (quarter[0] + quarter[2]) + (quarter[1] + quarter[3])
+}
 
 /// The `N` values from `at` on.
 #[inline(always)]

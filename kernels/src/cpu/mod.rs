@@ -1,11 +1,14 @@
 //! The CPU kernels. Their arguments have been checked and are contiguous.
 
 pub(crate) mod activation;
+pub(crate) mod attention;
 pub(crate) mod channelwise;
 pub(crate) mod conv;
 pub(crate) mod coordinates;
+pub(crate) mod curves;
 pub(crate) mod dense;
 pub(crate) mod elementwise;
+pub(crate) mod layer_norm;
 pub(crate) mod lists;
 pub(crate) mod loss;
 pub(crate) mod norm;
@@ -21,3 +24,4 @@ pub(crate) mod memory;
 pub(crate) mod tasks;
 
 mod helpers;
+mod polynomials;

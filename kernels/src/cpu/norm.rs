@@ -10,15 +10,16 @@ use super::lanes::{each, in_lanes, put, run};
 use super::memory::{Elements, modify, read, read_some, tensor, write_rows};
 use super::tasks::{self, widest};
 use crate::View;
-use crate::types::norm::{Epilogue, Norm, NormGradients, Upstream};
+use crate::types::norm::{Epilogue, Fused, Norm, NormGradients, Upstream};
 
-/// An [`Epilogue`] folded to `rectify((value + offset) * scale + shift + residual)`.
+/// An [`Epilogue`] folded to `activation((value + offset) * scale + shift + residual)`.
 pub(crate) struct Folded<'a, T: Float> {
     offset: Vec<T::Wide>,
     scale: Vec<T::Wide>,
     shift: Vec<T::Wide>,
     residual: Option<&'a [T]>,
     slope: T::Wide,
+    has_gelu: bool,
 }
 
 impl<T: Float> Folded<'_, T> {
@@ -37,7 +38,8 @@ impl<T: Float> Folded<'_, T> {
             scale: reals(scale.iter().zip(unit).map(|(scale, unit)| scale * unit)),
             shift: reals(shift),
             residual: residual.as_deref(),
-            slope: WithDType::from_f64(epilogue.slope.unwrap_or(1.0)),
+            slope: WithDType::from_f64(epilogue.activation.and_then(Fused::slope).unwrap_or(1.0)),
+            has_gelu: epilogue.activation == Some(Fused::Gelu),
         })
     }
 
@@ -61,6 +63,11 @@ impl<T: Float> Folded<'_, T> {
             if let Some(residual) = residual {
                 let residual = run::<N, _>(residual, at);
                 sums = each(|lane| sums[lane] + residual[lane].widen());
+            }
+            if self.has_gelu {
+                for sum in &mut sums {
+                    *sum *= sum.normal_below();
+                }
             }
             // Written so that NaN passes, and a diverging run is seen to diverge.
             #[allow(clippy::neg_cmp_op_on_partial_ord)]

@@ -67,21 +67,20 @@ pub(crate) fn map_with<S, R: Send>(
     results.into_iter().filter_map(Mutex::into_inner).collect()
 }
 
-/// Runs `work` compiled for AVX2 and the bit instructions that come with it, if the CPU has them.
+/// Runs `work` compiled for AVX2 and the instructions that come with it, if the CPU has them.
 ///
 /// Only code that is inlined into `work` gains, so mark the closure `#[inline(always)]` and prefer `for` to
-/// `for_each`. Rust does not fuse or
-/// reorder float operations, so the result is the same either way.
+/// `for_each`. Rust does not fuse or reorder float operations, so the result is the same either way.
 #[inline(always)]
 pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,popcnt,bmi1,bmi2")]
+        #[target_feature(enable = "avx2,fma,popcnt,bmi1,bmi2")]
         fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
         use std::arch::is_x86_feature_detected as has;
-        if has!("avx2") && has!("popcnt") && has!("bmi1") && has!("bmi2") {
+        if has!("avx2") && has!("fma") && has!("popcnt") && has!("bmi1") && has!("bmi2") {
             // SAFETY: the CPU has the features.
             return unsafe { with_avx2(work) };
         }

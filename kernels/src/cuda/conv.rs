@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor};
 
 use super::launch::{Grid, Launch, THREADS};
 use super::memory::output;
-use super::norm::{epilogue_parameters, sum_partials};
+use super::norm::{epilogue_parameters, finish, sum_partials};
 use super::pack::Packed;
 use super::plan::{GROUP_ROWS, Plan};
 use super::ptx::{self, ConvParameters, GradientParameters, conv_exact as exact, conv_mma as mma};
@@ -46,13 +46,13 @@ pub(crate) fn convolve(
     Packed { values: weights, columns }: &Packed,
     is_mirrored: bool,
     precision: Precision,
-    epilogue: &Epilogue,
+    whole_epilogue: &Epilogue,
 ) -> Result<Tensor> {
     let product @ Product { rows, offsets, columns, .. } =
         Product { rows: plan.rows, offsets: plan.offsets, channels: x.dim(1)?, columns: *columns };
     let ((_, channels, weight_columns), dtype, device) = (weights.dims3()?, x.dtype(), x.device());
     let (out, epilogue, mirrored) =
-        (output((rows, columns), dtype, device)?, epilogue_parameters(epilogue), is_mirrored.into());
+        (output((rows, columns), dtype, device)?, epilogue_parameters(whole_epilogue), is_mirrored.into());
     if let Some(table) = plan.table.as_ref().filter(|_| product.channels <= NARROW) {
         let (on, width) = (Grid::tiles(rows, columns).on(x), product.channels);
         // SAFETY: the table names only rows of `x`, and the weights and the epilogue fit it and the output.
@@ -73,7 +73,7 @@ pub(crate) fn convolve(
                 epilogue,
             )?
         };
-        return Ok(out);
+        return finish(out, whole_epilogue);
     }
     let (x, plan, bytes) = (&padded(&x.to_tensor()?)?, plan.sorted()?, dtype.size_in_bytes());
     let tiling = timing::tiling_for(product, product.tiling(bytes));
@@ -98,7 +98,7 @@ pub(crate) fn convolve(
     // SAFETY: the plan names only rows of `x`, which is padded like the weights. The epilogue fits the output, and
     // there is a partial tile for each block of a split.
     unsafe { kernel_for(tiling.tile, is_exact(dtype, precision))(grid.on(x), parameters)? };
-    Ok(out)
+    finish(out, whole_epilogue)
 }
 
 pub(crate) fn weight_gradient(plan: &Plan, x: &View, upstream: &View, precision: Precision) -> Result<Tensor> {

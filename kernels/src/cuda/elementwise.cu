@@ -29,6 +29,6 @@ __device__ u64 split_mix(u64 seed, u64 index) {
   return state ^ state >> 31;
 }
 
-KERNEL(dropout)(const T *x, u64 threshold, f64 scale, u64 seed, u64 len, T *out) {
-  if (u64 at = thread_index(); at < len) out[at] = split_mix(seed, at) >> 32 >= threshold ? (Wide)x[at] * (Wide)scale : 0;
+KERNEL(dropout)(const T *x, u64 run, u64 threshold, f64 scale, u64 seed, u64 len, T *out) {
+  if (u64 at = thread_index(); at < len) out[at] = split_mix(seed, at / run) >> 32 >= threshold ? (Wide)x[at] * (Wide)scale : 0;
 }

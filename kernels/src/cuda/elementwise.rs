@@ -25,11 +25,11 @@ pub(crate) fn rectifier_gradient(gradient: &View, output: &View, slope: f64) -> 
     Ok(out)
 }
 
-pub(crate) fn dropout(x: &View, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
+pub(crate) fn dropout(x: &View, run: usize, threshold: u64, scale: f64, seed: u64) -> Result<Tensor> {
     let (out, len) = (output_like(x)?, x.elem_count());
     // SAFETY: the two tensors are alike.
     unsafe {
-        ptx::elementwise::dropout(Grid::over(len).on(x), x, threshold as usize, scale, seed as usize, len, &out)?
+        ptx::elementwise::dropout(Grid::over(len).on(x), x, run, threshold as usize, scale, seed as usize, len, &out)?
     };
     Ok(out)
 }

@@ -3,11 +3,14 @@
 //! No kernel adds floats atomically, and every launch shape follows from the sizes alone, so results repeat exactly.
 
 pub(crate) mod activation;
+pub(crate) mod attention;
 pub(crate) mod channelwise;
 pub(crate) mod conv;
 pub(crate) mod coordinates;
+pub(crate) mod curves;
 pub(crate) mod dense;
 pub(crate) mod elementwise;
+pub(crate) mod layer_norm;
 pub(crate) mod lists;
 pub(crate) mod loss;
 pub(crate) mod norm;

@@ -9,14 +9,16 @@ use super::rows::cast;
 use super::tiling::TICKETS;
 use crate::View;
 use crate::check::wide;
-use crate::types::norm::{Epilogue, Norm, NormGradients, Running, Upstream};
+use crate::types::elementwise::Function;
+use crate::types::norm::{Epilogue, Fused, Norm, NormGradients, Running, Upstream};
 
 /// The most blocks down the rows of a sum, which its last block adds up, and of any other pass.
 const SUMMING_BLOCKS: usize = 132;
 const PASSING_BLOCKS: usize = 1056;
 
 pub(super) fn epilogue_parameters<'a>(epilogue: &'a Epilogue) -> EpilogueParameters<'a> {
-    let (Epilogue { bias, norm, residual, .. }, slope) = (epilogue, epilogue.slope.unwrap_or(1.0));
+    let (Epilogue { bias, norm, residual, .. }, slope) =
+        (epilogue, epilogue.activation.and_then(Fused::slope).unwrap_or(1.0));
     match norm {
         Some(Norm { mean, variance, eps, weight, bias: shift }) => {
             EpilogueParameters { bias, mean, variance, weight, shift, eps: *eps, residual, slope }
@@ -31,6 +33,15 @@ pub(super) fn epilogue_parameters<'a>(epilogue: &'a Epilogue) -> EpilogueParamet
             residual,
             slope,
         },
+    }
+}
+
+/// What an epilogue has left to do after its kernel. The error function would crowd the registers of every tile.
+pub(super) fn finish(out: Tensor, epilogue: &Epilogue) -> Result<Tensor> {
+    if epilogue.activation == Some(Fused::Gelu) {
+        super::activation::apply(&out.into(), Function::Gelu, None)
+    } else {
+        Ok(out)
     }
 }
 
@@ -93,7 +104,7 @@ pub(crate) fn apply(x: &View, epilogue: &Epilogue) -> Result<Tensor> {
         (Pass::new(x, &[&epilogue.residual], PASSING_BLOCKS)?, output_like(x)?);
     // SAFETY: the epilogue was checked against `x`.
     unsafe { ptx::norm::apply(grid.on(x), x, rows, width, chunked, &out, epilogue_parameters(epilogue))? };
-    Ok(out)
+    finish(out, epilogue)
 }
 
 pub(crate) fn gradient_sums(upstream: &Upstream, x: &View, mean: Option<&View>) -> Result<Tensor> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod conv;
 pub(crate) mod coordinates;
+pub(crate) mod curves;
 pub(crate) mod elementwise;
 pub(crate) mod lists;
 pub(crate) mod loss;

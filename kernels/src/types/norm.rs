@@ -28,8 +28,35 @@ pub struct Epilogue<'a> {
     pub norm: Option<Norm<'a>>,
     /// Added per element.
     pub residual: Option<View<'a>>,
-    /// The factor for values below zero: 0 makes a ReLU.
-    pub slope: Option<f64>,
+    /// Applied per element.
+    pub activation: Option<Fused>,
+}
+
+/// An activation that an [`Epilogue`] can have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fused {
+    /// With this factor for values below zero: 0 makes a ReLU.
+    Rectifier(f64),
+    /// The exact GELU. On a GPU it is a pass of its own.
+    Gelu,
+}
+
+impl Fused {
+    /// That of a rectifier.
+    pub fn slope(self) -> Option<f64> {
+        if let Self::Rectifier(slope) = self { Some(slope) } else { None }
+    }
+}
+
+/// `(x - mean) / sqrt(variance + eps) * weight + bias`, with the mean and the biased variance of each row.
+#[derive(Clone, Debug)]
+pub struct LayerNorm<'a> {
+    /// One value per channel.
+    pub weight: View<'a>,
+    /// Likewise.
+    pub bias: View<'a>,
+    /// Keeps the divisor above zero.
+    pub eps: f64,
 }
 
 /// A gradient that has still to pass back through a rectifier.

@@ -4,12 +4,13 @@ use candle_core::{Result, Tensor};
 use candle_minkowski_kernels::check::wide;
 use candle_minkowski_kernels::elementwise::Function;
 use candle_minkowski_sparse_tensor::Features;
+use candle_minkowski_sparse_tensor::fused::Fused;
 use candle_nn::ops;
 
 use crate::SparseModule;
 use crate::module::no_products;
 
-/// An activation, with PyTorch's values and gradients. The (leaky) ReLU fuses with a norm.
+/// An activation, with PyTorch's values and gradients. The (leaky) ReLU and the GELU fuse with a norm.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Activation {
@@ -58,11 +59,12 @@ impl Activation {
         }
     }
 
-    /// The slope of the rectifier that an epilogue can do, and what is left to apply after it.
-    pub(crate) fn split(self) -> (Option<f64>, Self) {
+    /// What an epilogue can do after a norm, and what is left to apply after it.
+    pub(crate) fn split(self) -> (Option<Fused>, Self) {
         match self {
-            Self::Relu => (Some(0.0), Self::Identity),
-            Self::LeakyRelu(slope) => (Some(slope), Self::Identity),
+            Self::Relu => (Some(Fused::Rectifier(0.0)), Self::Identity),
+            Self::LeakyRelu(slope) => (Some(Fused::Rectifier(slope)), Self::Identity),
+            Self::Gelu => (Some(Fused::Gelu), Self::Identity),
             other => (None, other),
         }
     }

@@ -109,9 +109,9 @@ impl BatchNorm {
         if !x.has_rows_of(residual)? {
             bail!("batch_norm: the residual is on the map {:?}, not on {:?}", residual.key(), x.key())
         }
-        let (slope, rest) = activation.split();
+        let (fused, rest) = if activation == Activation::Gelu { (None, activation) } else { activation.split() };
         let (stage, shortcut) =
-            (self.after(Stage::default(), train).rectified(slope), Shortcut::Given(residual.features().clone()));
+            (self.after(Stage::default(), train).activated(fused), Shortcut::Given(residual.features().clone()));
         rest.forward(&x.with_features(fused::run(x, &[stage], &shortcut)?)?)
     }
 
@@ -123,6 +123,12 @@ impl BatchNorm {
     /// The running, unbiased variance.
     pub fn running_var(&self) -> &Tensor {
         &self.norm.variance
+    }
+
+    /// The norm and an activation after a `stage`, in one op where that can be.
+    pub(crate) fn finishing<X: Features>(&self, x: &X, stage: Stage, activation: Activation, train: bool) -> Result<X> {
+        let (fused, rest) = activation.split();
+        rest.forward(&x.through(self.after(stage, train).activated(fused))?)
     }
 
     pub(crate) fn after(&self, stage: Stage, train: bool) -> Stage {

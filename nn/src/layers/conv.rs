@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor, bail};
 use candle_minkowski_coordinate_map::{CoordinateMapKey, Target, Window, derive};
-use candle_minkowski_sparse_tensor::fused::Stage;
+use candle_minkowski_sparse_tensor::fused::{Stage, Step};
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision, SparseTensor};
 use candle_nn::{Init, VarBuilder};
 
@@ -150,6 +150,12 @@ impl Conv {
     fn towards(&self, x: &SparseTensor, target: &Target) -> Result<SparseTensor> {
         let op = if self.transposed { SparseTensor::conv_transpose } else { SparseTensor::conv };
         op(x, &self.filter, &self.window, target)
+    }
+
+    /// This layer as a step of a branch, if it keeps the map of `x`.
+    pub(crate) fn step(&self, x: &SparseTensor) -> Result<Step> {
+        let (_, map) = derive::connect(x.manager(), x.key(), &self.window, &self.target, self.transposed, x.device())?;
+        Ok(Step::Product(map, self.filter.clone()))
     }
 
     /// The output map, and this layer as a stage of a fused op on `x`, for an input on the map `from`.

@@ -36,7 +36,7 @@ impl GroupNorm {
 
     /// One group: a layer norm over each whole sample.
     ///
-    /// For one over each row, [`apply`](candle_minkowski_sparse_tensor::Features::apply) `candle_nn::ops::layer_norm_slow`.
+    /// [`LayerNorm`](crate::LayerNorm) is one over each row.
     pub fn layer(channels: usize, vb: VarBuilder) -> Result<Self> {
         Self::new(1, channels, vb)
     }

@@ -2,7 +2,7 @@
 
 use candle_core::Result;
 use candle_minkowski_coordinate_map::KernelMap;
-use candle_minkowski_sparse_tensor::fused::Stage;
+use candle_minkowski_sparse_tensor::fused::{Stage, Step};
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision};
 use candle_nn::VarBuilder;
 
@@ -53,8 +53,16 @@ impl Linear {
     }
 
     pub(crate) fn stage(&self, x: &impl Features) -> Stage {
-        Stage::product(KernelMap::identity(x.manager(), x.rows(), x.features().device()), &self.0)
+        Stage::product(each_row(x), &self.0)
     }
+
+    pub(crate) fn step(&self, x: &impl Features) -> Step {
+        Step::Product(each_row(x), self.0.clone())
+    }
+}
+
+fn each_row(x: &impl Features) -> KernelMap {
+    KernelMap::identity(x.manager(), x.rows(), x.features().device())
 }
 
 impl<X: Features> SparseModule<X> for Linear {

@@ -2,11 +2,13 @@
 
 pub(crate) mod activation;
 pub(crate) mod apply;
+pub(crate) mod attention;
 pub(crate) mod batch_norm;
 pub(crate) mod conv;
 pub(crate) mod dense_conv;
 pub(crate) mod dropout;
 pub(crate) mod group_norm;
+pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod normed;
 pub(crate) mod pool;

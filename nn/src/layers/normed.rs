@@ -53,7 +53,7 @@ impl ConvNorm {
         train: bool,
     ) -> Result<(CoordinateMapKey, Stage)> {
         let (key, stage) = self.conv.stage(x, from)?;
-        Ok((key, self.norm.after(stage, train).rectified(self.activation.split().0)))
+        Ok((key, self.norm.after(stage, train).activated(self.activation.split().0)))
     }
 }
 
@@ -75,17 +75,23 @@ pub struct LinearNorm {
     linear: Linear,
     norm: BatchNorm,
     activation: Activation,
+    is_repeated: bool,
 }
 
 impl LinearNorm {
     /// Fuses two layers, which keep their own parameter names, and a ReLU.
     pub fn new(linear: Linear, norm: BatchNorm) -> Self {
-        Self { linear, norm, activation: Activation::Relu }
+        Self { linear, norm, activation: Activation::Relu, is_repeated: false }
     }
 
     /// Replaces the ReLU.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
+    }
+
+    /// The backward pass repeats the product, so that training need not keep it.
+    pub(crate) fn repeated(self) -> Self {
+        Self { is_repeated: true, ..self }
     }
 
     /// Chooses how the layer multiplies.
@@ -96,8 +102,7 @@ impl LinearNorm {
 
 impl<X: Features> SparseModule<X> for LinearNorm {
     fn forward_t(&self, x: &X, train: bool) -> Result<X> {
-        let (slope, rest) = self.activation.split();
-        rest.forward(&x.through(self.norm.after(self.linear.stage(x), train).rectified(slope))?)
+        self.norm.finishing(x, self.linear.stage(x).repeated(self.is_repeated), self.activation, train)
     }
 
     fn set_precision(&mut self, precision: Precision) -> Result<()> {

@@ -100,9 +100,9 @@ impl BlockConfig {
 /// ```
 #[derive(Clone, Debug)]
 pub struct ResidualBlock {
-    branch: Vec<ConvNorm>,
-    squeeze: Option<SqueezeExcite>,
-    downsample: Option<ConvNorm>,
+    pub(super) branch: Vec<ConvNorm>,
+    pub(super) squeeze: Option<SqueezeExcite>,
+    pub(super) downsample: Option<ConvNorm>,
 }
 
 impl ResidualBlock {

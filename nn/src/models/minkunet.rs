@@ -10,11 +10,11 @@ use crate::{BatchNorm, BlockConfig, BlockKind, Conv, ConvNorm, ResidualBlock, Se
 /// The depth and widths of a [`MinkUNet`]: four stages down, then four up.
 #[derive(Clone, Copy, Debug)]
 pub struct MinkUNetConfig {
-    layers: [usize; 8],
-    planes: [usize; 8],
-    stem_channels: usize,
-    stem_size: usize,
-    block: BlockConfig,
+    pub(super) layers: [usize; 8],
+    pub(super) planes: [usize; 8],
+    pub(super) stem_channels: usize,
+    pub(super) stem_size: usize,
+    pub(super) block: BlockConfig,
 }
 
 impl MinkUNetConfig {
@@ -58,6 +58,16 @@ impl MinkUNetConfig {
     pub fn block(self, block: BlockConfig) -> Self {
         Self { block: block.stride(1), ..self }
     }
+
+    pub(super) fn checked(self) -> Result<Self> {
+        let Self { layers, planes, stem_channels, .. } = self;
+        if layers.contains(&0) || planes.contains(&0) || stem_channels == 0 {
+            bail!(
+                "MinkUNet: the layers {layers:?}, planes {planes:?} and stem width {stem_channels} must all be positive"
+            )
+        }
+        Ok(self)
+    }
 }
 
 /// A U-Net that gives each input row `out_channels` logits, on the input's map. Its first and last layers are
@@ -76,27 +86,22 @@ impl MinkUNetConfig {
 /// ```
 #[derive(Debug)]
 pub struct MinkUNet {
-    stem: ConvNorm,
-    down: Vec<Level>,
-    up: Vec<Level>,
-    head: Conv,
+    pub(super) stem: ConvNorm,
+    pub(super) down: Vec<Level>,
+    pub(super) up: Vec<Level>,
+    pub(super) head: Conv,
 }
 
 #[derive(Debug)]
-struct Level {
-    resample: ConvNorm,
-    blocks: Sequential,
+pub(super) struct Level {
+    pub(super) resample: ConvNorm,
+    pub(super) blocks: Sequential,
 }
 
 impl MinkUNet {
     /// Builds the network under the parameter names of MinkowskiEngine's example.
     pub fn new(in_channels: usize, out_channels: usize, config: &MinkUNetConfig, vb: VarBuilder) -> Result<Self> {
-        let MinkUNetConfig { layers, planes, stem_channels, stem_size, block } = *config;
-        if layers.contains(&0) || planes.contains(&0) || stem_channels == 0 {
-            bail!(
-                "MinkUNet: the layers {layers:?}, planes {planes:?} and stem width {stem_channels} must all be positive"
-            )
-        }
+        let MinkUNetConfig { layers, planes, stem_channels, stem_size, block } = config.checked()?;
         let halving = block.window(2).stride(2);
         let blocks = |stage: usize, width| {
             ResidualBlock::repeated(layers[stage], width, planes[stage], block, vb.pp(format!("block{}", stage + 1)))

@@ -2,18 +2,17 @@
 
 use candle_core::{Result, Tensor, bail};
 use candle_minkowski_kernels::View;
-use candle_minkowski_kernels::elementwise::{Operator, combine, rectifier_gradient};
-use candle_minkowski_kernels::norm::{self, Epilogue, NormGradients, Upstream};
+use candle_minkowski_kernels::elementwise::{Function, Operator, activation_gradient, combine, rectifier_gradient};
+use candle_minkowski_kernels::norm::{self, Epilogue, Fused, NormGradients, Upstream};
 
 use super::chain::{Bypass, Chain, Kept, Link, Normalization};
-use super::product::KernelAt;
 use crate::op::{Gradients, Inputs, Output};
 use crate::replicas;
 
 pub(super) fn run(chain: &Chain, inputs: Inputs, kept: &[Option<Kept>], output: Output) -> Result<Gradients> {
     let mut pass = Pass { chain, inputs, gradients: vec![None; inputs.views.len()] };
     let (x, wants_x) = (&inputs[0], inputs.wanted[0]);
-    let last_slope = chain.links.last().and_then(|link| link.slope);
+    let last_slope = chain.links.last().and_then(Link::slope);
     let mut upstream = Upstream {
         gradient: output.gradient.clone(),
         rectifier: last_slope.map(|slope| (output.values.clone(), slope)),
@@ -34,12 +33,12 @@ pub(super) fn run(chain: &Chain, inputs: Inputs, kept: &[Option<Kept>], output: 
             bail!("conv: a stage did not keep its norm's input")
         };
         let recompute =
-            Epilogue { norm: Some(norm.by(Some(state), inputs)), slope: before.slope, ..Epilogue::default() };
+            Epilogue { norm: Some(norm.by(Some(state), inputs)), activation: before.activation, ..Epilogue::default() };
         let input = View::from(recompute.apply(&unnormed.into())?);
         let Some(gradient) = pass.link(&chain.links[index], kept[index].as_ref(), &input, upstream, true, None)? else {
             bail!("conv: a stage passed no gradient on")
         };
-        upstream = Upstream { gradient: gradient.into(), rectifier: before.slope.map(|slope| (input, slope)) };
+        upstream = Upstream { gradient: gradient.into(), rectifier: before.slope().map(|slope| (input, slope)) };
     }
     let bypassed = pass.gradients[0].take().map(View::from);
     pass.gradients[0] = pass.link(&chain.links[0], kept[0].as_ref(), x, upstream, wants_x, bypassed)?;
@@ -59,7 +58,7 @@ impl Pass<'_> {
         link: &Link,
         kept: Option<&Kept>,
         input: &View,
-        upstream: Upstream,
+        mut upstream: Upstream,
         wants_input: bool,
         addend: Option<View>,
     ) -> Result<Option<Tensor>> {
@@ -68,7 +67,14 @@ impl Pass<'_> {
             let gradient = match link.norm.as_ref().zip(kept) {
                 Some((norm, kept)) => {
                     let repeat = || chain.product(link, inputs, input, Epilogue::default());
-                    self.norm(norm, kept, &kept.input.clone().map_or_else(repeat, Ok)?.into(), upstream)?.into()
+                    let unnormed = &kept.input.clone().map_or_else(repeat, Ok)?.into();
+                    if link.activation == Some(Fused::Gelu) {
+                        let normed = Epilogue { norm: Some(norm.by(Some(kept), inputs)), ..Epilogue::default() };
+                        let before =
+                            activation_gradient(&upstream.gradient, &normed.apply(unnormed)?.into(), Function::Gelu);
+                        upstream = Upstream::plain(before?.into());
+                    }
+                    self.norm(norm, kept, unnormed, upstream)?.into()
                 }
                 None => rectified(upstream)?,
             };
@@ -77,12 +83,7 @@ impl Pass<'_> {
                 return addend.map_or_else(|| gradient.to_tensor(), with_addend).map(Some);
             };
             let context = &chain.mode.context;
-            if let KernelAt::Input(at) = product.kernel {
-                self.gradients[at] = inputs.if_wanted(at, || product.kernel_gradient(context, input, &gradient))?;
-            }
-            if let Some(at) = product.bias {
-                self.gradients[at] = inputs.if_wanted(at, || norm::column_sums(&gradient))?;
-            }
+            product.parameter_gradients(context, inputs, input, &gradient, &mut self.gradients)?;
             wants_input.then(|| product.input_gradient(context, inputs, &gradient, addend)).transpose()
         })
     }

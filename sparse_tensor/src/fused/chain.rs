@@ -5,13 +5,12 @@ use std::sync::Arc;
 use candle_core::{Error, Result, Tensor, bail};
 use candle_minkowski_kernels::View;
 use candle_minkowski_kernels::conv::Constant;
-use candle_minkowski_kernels::norm::{Epilogue, Norm, Running};
+use candle_minkowski_kernels::norm::{Epilogue, Fused, Norm, Running};
 
 use super::product::{KernelAt, Product};
 use super::stage::{Shortcut, Stage, Statistics, Update};
-use crate::filter::Stored;
+use crate::Mode;
 use crate::op::Inputs;
-use crate::{Convolution, Mode};
 
 pub(super) struct Chain {
     pub(super) mode: Mode,
@@ -32,7 +31,7 @@ pub(super) struct Link {
     name: Option<Arc<str>>,
     pub(super) product: Option<Product>,
     pub(super) norm: Option<Normalization>,
-    pub(super) slope: Option<f64>,
+    pub(super) activation: Option<Fused>,
     pub(super) repeated: bool,
 }
 
@@ -62,7 +61,7 @@ pub(super) struct Kept {
 pub(super) struct Operands(pub(super) Vec<Tensor>);
 
 impl Operands {
-    fn add(&mut self, tensor: &Tensor) -> usize {
+    pub(super) fn add(&mut self, tensor: &Tensor) -> usize {
         self.0.push(tensor.clone());
         self.0.len() - 1
     }
@@ -80,8 +79,12 @@ impl Chain {
         if inner.iter().chain(shortcut.projection()).any(|stage| stage.norm.is_none()) {
             bail!("only the last stage of a fused op can do without a norm")
         }
-        if shortcut.projection().is_some_and(|stage| stage.slope.is_some()) {
-            bail!("the shortcut of a fused op cannot have a rectifier")
+        if shortcut.projection().is_some_and(|stage| stage.activation.is_some()) {
+            bail!("the shortcut of a fused op cannot have an activation")
+        }
+        let is_alone = |stage: &Stage| stage.norm.is_some() && inner.is_empty() && matches!(shortcut, Shortcut::None);
+        if stages.iter().any(|stage| stage.activation == Some(Fused::Gelu) && !is_alone(stage)) {
+            bail!("a fused op takes a GELU only after its one norm, without a shortcut")
         }
         let input = to.add(x);
         let mut links = stages.iter().map(|stage| Link::new(stage, &mode, to)).collect::<Result<Vec<_>>>()?;
@@ -116,36 +119,37 @@ impl Chain {
             (None, Some(_)) => "batch_norm",
             (None, None) => "activation",
         };
-        let result = self.mode.timed(|| format!("{}{pass}", link.name.as_deref().unwrap_or(kind)), x.device(), work);
-        result.map_err(|error| match &link.name {
-            Some(name) => Error::msg(format!("{name}: {error}")),
-            None => error,
-        })
+        let name = link.name.as_deref();
+        named(name, self.mode.timed(|| format!("{}{pass}", name.unwrap_or(kind)), x.device(), work))
     }
 
     /// The link's product of `x` with its bias, or else `x` itself, through `epilogue`.
     pub(super) fn product(&self, link: &Link, inputs: Inputs, x: &View, epilogue: Epilogue) -> Result<Tensor> {
         let Some(product) = &link.product else { return epilogue.apply(x) };
-        let epilogue = Epilogue { bias: product.bias.map(|at| inputs[at].clone()), ..epilogue };
-        product.forward(&self.mode.context, inputs, x, &epilogue)
+        product.forward(&self.mode.context, inputs, x, epilogue)
     }
 }
 
+/// Puts the name of a layer in front of an error.
+pub(super) fn named<R>(name: Option<&str>, result: Result<R>) -> Result<R> {
+    result.map_err(|error| match name {
+        Some(name) => Error::msg(format!("{name}: {error}")),
+        None => error,
+    })
+}
+
 impl Link {
+    pub(super) fn slope(&self) -> Option<f64> {
+        self.activation?.slope()
+    }
+
     fn new(stage: &Stage, mode: &Mode, to: &mut Operands) -> Result<Self> {
-        if let Some(slope) = stage.slope.filter(|slope| !(0.0..f64::INFINITY).contains(slope)) {
+        if let Some(slope) =
+            stage.activation.and_then(Fused::slope).filter(|slope| !(0.0..f64::INFINITY).contains(slope))
+        {
             bail!("leaky_relu: the slope must be finite and not negative, not {slope}")
         }
-        let product = stage.product.as_ref().map(|(map, filter)| Product {
-            convolution: Convolution { map: map.clone(), precision: filter.precision_in(mode) },
-            kernel: match &filter.kernel {
-                Stored::Live(kernel) => KernelAt::Input(to.add(kernel)),
-                Stored::Constant { packed, .. } => KernelAt::Constant(packed.clone()),
-            },
-            bias: filter.bias().map(|bias| to.add(bias)),
-            groups: filter.groups,
-            packed: None,
-        });
+        let product = stage.product.as_ref().map(|(map, filter)| Product::new(map, filter, mode, to));
         let norm = stage.norm.as_ref().map(|norm| Normalization {
             mean: to.add(&norm.mean.detach()),
             variance: to.add(&norm.variance.detach()),
@@ -160,7 +164,7 @@ impl Link {
             },
         });
         let name = stage.product.as_ref().and_then(|(_, filter)| filter.name.clone());
-        Ok(Self { name, product, norm, slope: stage.slope, repeated: stage.repeated })
+        Ok(Self { name, product, norm, activation: stage.activation, repeated: stage.repeated })
     }
 }
 

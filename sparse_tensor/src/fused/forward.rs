@@ -1,7 +1,7 @@
 //! The forward pass of a chain.
 
 use candle_core::{Result, Tensor, bail};
-use candle_minkowski_kernels::norm::Epilogue;
+use candle_minkowski_kernels::norm::{Epilogue, Fused};
 use candle_minkowski_kernels::{View, rows};
 
 use super::chain::{Bypass, Chain, Kept, Link, Normalization};
@@ -13,7 +13,7 @@ pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<K
     let Some((last, inner)) = chain.links.split_last() else { bail!("a fused op needs a stage") };
     let (mut kept, mut flowing) = (Vec::new(), inputs[0].clone());
     for link in inner {
-        let (output, state) = through(chain, link, inputs, &flowing, None, link.slope)?;
+        let (output, state) = through(chain, link, inputs, &flowing, None, link.activation)?;
         flowing = output.into();
         kept.push(state);
     }
@@ -24,12 +24,12 @@ pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<K
         Bypass::Projected(link) => {
             let (branch, state) = through(chain, last, inputs, &flowing, None, None)?;
             drop(flowing);
-            let (output, projected) = through(chain, link, inputs, &inputs[0], Some(branch.into()), last.slope)?;
+            let (output, projected) = through(chain, link, inputs, &inputs[0], Some(branch.into()), last.activation)?;
             kept.extend([state, projected]);
             return Ok((output, kept));
         }
     };
-    let (output, state) = through(chain, last, inputs, &flowing, residual, last.slope)?;
+    let (output, state) = through(chain, last, inputs, &flowing, residual, last.activation)?;
     kept.push(state);
     Ok((output, kept))
 }
@@ -40,14 +40,14 @@ fn through(
     inputs: Inputs,
     x: &View,
     residual: Option<View>,
-    slope: Option<f64>,
+    activation: Option<Fused>,
 ) -> Result<(Tensor, Option<Kept>)> {
     chain.in_link(link, "", x, || {
         let epilogue = |kept| Epilogue {
             bias: None,
             norm: link.norm.as_ref().map(|norm| norm.by(kept, inputs)),
             residual: residual.clone(),
-            slope,
+            activation,
         };
         let tracked = inputs.wanted.contains(&true);
         let Some(norm) = link.norm.as_ref().filter(|norm| tracked || norm.by_batch) else {

@@ -2,17 +2,26 @@
 //!
 //! candle keeps the output of every node, and adds each gradient to a fresh tensor of zeros. One node per block avoids
 //! both: inference folds everything into the convolutions' epilogues, and training keeps only each norm's input.
+//!
+//! A [`branch`] does the same for the layer norms, products and attention of a transformer.
 
 mod backward;
+mod branch;
 mod chain;
 mod forward;
+mod placed;
 mod product;
 mod stage;
+mod step;
 
 use candle_core::{Result, Tensor};
 
+pub use candle_minkowski_kernels::norm::Fused;
+
+pub use self::branch::branch;
 use self::chain::{Chain, Kept, Operands};
 pub use self::stage::{BatchNorm, Shortcut, Stage, Statistics, Update};
+pub use self::step::Step;
 use crate::op::{Gradients, Inputs, Op, Output};
 use crate::{Features, autograd};
 

@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use candle_core::{Result, Tensor, bail};
+use candle_minkowski_coordinate_map::KernelMap;
 use candle_minkowski_kernels::conv::{Constant, Kernel};
-use candle_minkowski_kernels::norm::Epilogue;
+use candle_minkowski_kernels::norm::{Epilogue, column_sums};
 use candle_minkowski_kernels::{Context, Out, View, rows};
 
-use crate::Convolution;
-use crate::op::Inputs;
+use super::chain::Operands;
+use crate::filter::Stored;
+use crate::op::{Gradients, Inputs};
+use crate::{Convolution, Filter, Mode};
 
 pub(super) struct Product {
-    pub(super) convolution: Convolution,
+    convolution: Convolution,
     pub(super) kernel: KernelAt,
-    pub(super) bias: Option<usize>,
+    bias: Option<usize>,
     /// More than 1 only for a kernel among the inputs.
     pub(super) groups: usize,
     /// A kernel among the inputs, if it was packed ahead for this pass.
@@ -26,8 +29,31 @@ pub(super) enum KernelAt {
 }
 
 impl Product {
-    pub(super) fn forward(&self, context: &Context, inputs: Inputs, x: &View, epilogue: &Epilogue) -> Result<Tensor> {
-        self.multiply(inputs, x, epilogue, |x, kernel, epilogue| {
+    pub(super) fn new(map: &KernelMap, filter: &Filter, mode: &Mode, to: &mut Operands) -> Self {
+        Self {
+            convolution: Convolution { map: map.clone(), precision: filter.precision_in(mode) },
+            kernel: match &filter.kernel {
+                Stored::Live(kernel) => KernelAt::Input(to.add(kernel)),
+                Stored::Constant { packed, .. } => KernelAt::Constant(packed.clone()),
+            },
+            bias: filter.bias().map(|bias| to.add(bias)),
+            groups: filter.groups,
+            packed: None,
+        }
+    }
+
+    /// The offsets, input channels and output channels of the kernel.
+    pub(super) fn dims(&self, inputs: Inputs) -> Result<(usize, usize, usize)> {
+        match &self.kernel {
+            KernelAt::Input(at) => Kernel::Live(&inputs[*at]).dims(),
+            KernelAt::Constant(constant) => Kernel::Constant(constant).dims(),
+        }
+    }
+
+    /// The product with its bias, through the rest of the `epilogue`.
+    pub(super) fn forward(&self, context: &Context, inputs: Inputs, x: &View, epilogue: Epilogue) -> Result<Tensor> {
+        let epilogue = Epilogue { bias: self.bias.map(|at| inputs[at].clone()), ..epilogue };
+        self.multiply(inputs, x, &epilogue, |x, kernel, epilogue| {
             self.convolution.forward(context, x, kernel, epilogue, Out::fresh())?.to_tensor()
         })
     }
@@ -51,7 +77,25 @@ impl Product {
         )
     }
 
-    pub(super) fn kernel_gradient(&self, context: &Context, x: &View, gradient: &View) -> Result<Tensor> {
+    /// Enters the gradients of the kernel and the bias.
+    pub(super) fn parameter_gradients(
+        &self,
+        context: &Context,
+        inputs: Inputs,
+        x: &View,
+        gradient: &View,
+        gradients: &mut Gradients,
+    ) -> Result<()> {
+        if let KernelAt::Input(at) = self.kernel {
+            gradients[at] = inputs.if_wanted(at, || self.kernel_gradient(context, x, gradient))?;
+        }
+        if let Some(at) = self.bias {
+            gradients[at] = inputs.if_wanted(at, || column_sums(gradient))?;
+        }
+        Ok(())
+    }
+
+    fn kernel_gradient(&self, context: &Context, x: &View, gradient: &View) -> Result<Tensor> {
         let whole = |x: &View, gradient: &View| {
             self.convolution.kernel_gradient(context, x, gradient, Out::fresh())?.to_tensor()
         };

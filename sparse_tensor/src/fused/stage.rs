@@ -3,14 +3,15 @@
 use candle_core::Tensor;
 use candle_minkowski_coordinate_map::KernelMap;
 
+use super::Fused;
 use crate::Filter;
 
-/// A product, a batch norm and a rectifier, each optional.
+/// A product, a batch norm and an activation, each optional.
 #[derive(Clone, Default)]
 pub struct Stage {
     pub(super) product: Option<(KernelMap, Filter)>,
     pub(super) norm: Option<BatchNorm>,
-    pub(super) slope: Option<f64>,
+    pub(super) activation: Option<Fused>,
     pub(super) repeated: bool,
 }
 
@@ -78,9 +79,9 @@ impl Stage {
         Self { norm: Some(norm), ..self }
     }
 
-    /// Adds a rectifier with this slope below zero.
-    pub fn rectified(self, slope: Option<f64>) -> Self {
-        Self { slope, ..self }
+    /// Adds an activation. A GELU needs a norm before it, and a chain of this stage alone.
+    pub fn activated(self, activation: Option<Fused>) -> Self {
+        Self { activation, ..self }
     }
 
     /// Marks a product as so cheap that the backward pass had better repeat it than keep its result. This has no effect

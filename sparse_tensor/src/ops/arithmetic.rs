@@ -51,7 +51,7 @@ impl SparseTensor {
         self.derived(op, key, || rows::combine(a, operator, b, Some(&partners)))
     }
 
-    fn check_operand(&self, op: &str, other: &Self) -> Result<()> {
+    pub(super) fn check_operand(&self, op: &str, other: &Self) -> Result<()> {
         check::device(op, "the other operand", other.features(), self.device())?;
         check::dtype(op, "the other operand", other.features(), self.features().dtype())?;
         if self.channels() != other.channels() {

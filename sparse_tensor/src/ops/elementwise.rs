@@ -30,11 +30,11 @@ impl Op for Dropout {
     type Saved = ();
 
     fn forward(&self, inputs: Inputs) -> Result<(Tensor, ())> {
-        Ok((elementwise::dropout(&inputs[0], self.probability, self.seed)?, ()))
+        Ok((elementwise::dropout(&inputs[0], 1, self.probability, self.seed)?, ()))
     }
 
     fn backward(&self, _: Inputs, (): &(), output: Output) -> Result<Gradients> {
-        Ok(vec![Some(elementwise::dropout(output.gradient, self.probability, self.seed)?)])
+        Ok(vec![Some(elementwise::dropout(output.gradient, 1, self.probability, self.seed)?)])
     }
 }
 

@@ -1,6 +1,7 @@
 //! The ops of a sparse tensor, one kind per file. Arguments are checked here, once for all devices.
 
 mod arithmetic;
+mod attention;
 pub(crate) mod batch;
 pub(crate) mod broadcast;
 mod conv;

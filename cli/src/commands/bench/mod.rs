@@ -28,7 +28,7 @@ pub struct Args {
     /// The widths of conv and conv_bwd
     #[arg(long, value_delimiter = ',', default_value = "32,64,128,256", value_parser = clap::value_parser!(u16).range(1..))]
     channels: Vec<u16>,
-    /// The MinkUNets of infer and train
+    /// The networks of infer and train: MinkUNets, ptv3 or litept
     #[arg(long, value_delimiter = ',', default_value = "14A,18A,34C")]
     nets: Vec<String>,
     /// Timed runs

@@ -22,6 +22,16 @@ pub fn load(scene: &str) -> Result<Tensor> {
     Ok(Tensor::from_vec(rows.collect(), ((side * side) as usize, 4), &Device::Cpu)?)
 }
 
+/// The coordinates, moved by multiples of 16 so that the least on each axis is from 0 to 15.
+pub fn not_negative(coordinates: &Tensor) -> Result<Tensor> {
+    let mut rows = coordinates.to_device(&Device::Cpu)?.to_vec2::<i32>()?;
+    for axis in 1..4 {
+        let corner = rows.iter().map(|row| row[axis] & !15).min().unwrap_or(0);
+        rows.iter_mut().for_each(|row| row[axis] = row[axis].saturating_sub(corner));
+    }
+    Ok(Tensor::from_vec(rows.concat(), coordinates.shape(), coordinates.device())?)
+}
+
 fn read(path: &str) -> Result<Tensor> {
     match candle_core::safetensors::load(path, &Device::Cpu)?.remove("coords") {
         Some(coordinates) if coordinates.dtype() == DType::I32 && matches!(coordinates.dims(), [_, 4]) => {

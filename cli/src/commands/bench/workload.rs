@@ -5,7 +5,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
 use candle_minkowski::nn::loss::{LossConfig, cross_entropy};
-use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sgd, SgdConfig};
+use candle_minkowski::nn::transformer::{PointTransformer, TransformerConfig};
+use candle_minkowski::nn::{Conv, MinkUNet, MinkUNetConfig, Parameters, Sequential, Sgd, SgdConfig};
 use candle_minkowski::prelude::*;
 use candle_minkowski::{CoordinateMapManager, MapConfig, Mode, Profile, Profiler, SparseTensor, Window, backward};
 use candle_nn::VarBuilder;
@@ -16,7 +17,6 @@ use serde_json::{Map, Value};
 use super::ops;
 use crate::options::Precision;
 
-const INPUTS: usize = 3;
 const CLASSES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -30,7 +30,7 @@ pub enum Group {
     Conv,
     /// That and both gradients
     ConvBwd,
-    /// A MinkUNet in evaluation, all maps included
+    /// A network in evaluation, all maps included
     Infer,
     /// Maps, forward, cross-entropy, backward and an SGD step
     Train,
@@ -66,7 +66,7 @@ pub struct Workload {
 /// Refuses a job before any has run.
 pub fn validate(group: Group, variant: &str, precision: Precision) -> Result<()> {
     if matches!(group, Group::Infer | Group::Train) {
-        MinkUNetConfig::named(variant)?;
+        Shape::named(variant)?;
     }
     let has_gradients = matches!(group, Group::ConvBwd | Group::Train);
     ensure!(!has_gradients || precision != Precision::Int8, "int8 has no gradients; try `--only conv,infer`");
@@ -176,12 +176,40 @@ fn convolution(
     })
 }
 
+enum Shape {
+    UNet(MinkUNetConfig),
+    Transformer(TransformerConfig),
+}
+
+impl Shape {
+    fn named(name: &str) -> Result<Self> {
+        if !["ptv3", "litept"].iter().any(|family| name.starts_with(family)) {
+            return Ok(Self::UNet(MinkUNetConfig::named(name)?));
+        }
+        // As in the baseline.
+        let mut config = TransformerConfig::named(name)?;
+        (config.drop_path, config.shuffle) = (0.0, false);
+        Ok(Self::Transformer(config))
+    }
+
+    fn build(&self, inputs: usize, vb: VarBuilder) -> candle_core::Result<Sequential> {
+        Ok(match self {
+            Self::UNet(config) => Sequential::new().then(MinkUNet::new(inputs, CLASSES, config, vb)?),
+            Self::Transformer(config) => Sequential::new().then(PointTransformer::new(inputs, CLASSES, config, vb)?),
+        })
+    }
+}
+
 fn network(coordinates: &Tensor, name: &str, train: bool, precision: Precision) -> Result<Workload> {
-    let (coordinates, device, config) = (coordinates.clone(), coordinates.device(), MinkUNetConfig::named(name)?);
+    let (device, shape) = (coordinates.device(), Shape::named(name)?);
+    let (inputs, coordinates) = match shape {
+        Shape::UNet(_) => (3, coordinates.clone()),
+        Shape::Transformer(_) => (6, super::scene::not_negative(coordinates)?),
+    };
     let Model { module: net, variables, parameter_count: count } =
-        Model::new(train, precision, device, |vb| MinkUNet::new(INPUTS, CLASSES, &config, vb))?;
+        Model::new(train, precision, device, |vb| shape.build(inputs, vb))?;
     let (rows, mut rng) = (coordinates.dim(0)?, ChaCha8Rng::seed_from_u64(1));
-    let features = random(rows, INPUTS, precision.dtype(), device)?;
+    let features = random(rows, inputs, precision.dtype(), device)?;
     let labels = Tensor::from_iter((0..rows).map(|_| rng.random_range(0..CLASSES as i64)), device)?;
     let mut sgd = train.then(|| Sgd::new(variables, SgdConfig::new(0.01))).transpose()?;
     let step = move |lap: &mut Lap| {

@@ -2,9 +2,10 @@
 
 use std::sync::{LazyLock, OnceLock};
 
+use super::format::{Bf16Pairs, Plain};
 use super::kernel::{IntegerKernel, Narrow};
 use super::registers::portable::Portable;
-use super::registers::{Registers, Wide};
+use super::registers::{Dense, Registers, Wide};
 
 #[derive(Clone)]
 pub(crate) struct Microkernels {
@@ -27,6 +28,18 @@ impl Default for Microkernels {
 }
 
 impl Microkernels {
+    pub(crate) fn dense_f32(&self) -> &Dense<Plain<f32>> {
+        &self.f32.dense
+    }
+
+    pub(crate) fn dense_f64(&self) -> &Dense<Plain<f64>> {
+        &self.f64.dense
+    }
+
+    pub(crate) fn dense_bf16(&self) -> Option<&Dense<Bf16Pairs>> {
+        self.narrow().bf16_dense.as_deref()
+    }
+
     /// It has a kernel for int8.
     pub(super) fn narrow(&self) -> &Narrow {
         static BEST: LazyLock<Narrow> = LazyLock::new(|| {
@@ -70,6 +83,7 @@ pub(super) mod native {
         // Intel's `vdpbf16ps` does half the arithmetic per second of its `f32` instructions.
         if wanted == Wanted::All || __cpuid(0).ebx.to_le_bytes() != *b"Genu" {
             narrow.bf16.extend(Registers::of::<Avx512Bf16>().map(|kernel| kernel as _));
+            narrow.bf16_dense = Dense::of::<Avx512Bf16>();
             narrow.bf16_gradient.extend(OuterProducts::of::<Avx512Bf16>().map(|kernel| kernel as _));
         }
         narrow.int8.extend(Registers::of::<Avx512Vnni>().map(|kernel| IntegerKernel::Biased(kernel)));

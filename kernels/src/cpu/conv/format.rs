@@ -9,7 +9,7 @@ use half::bf16;
 
 use crate::cpu::float::{Float, Real};
 
-pub(super) trait Format: 'static {
+pub(crate) trait Format: 'static {
     /// `GROUP` consecutive terms of a dot product.
     type Word: Copy + Default + Send + Sync + 'static;
     /// What the products of one offset are summed in.
@@ -36,7 +36,7 @@ pub(super) trait Format: 'static {
 }
 
 /// One `f32` or `f64`.
-pub(super) struct Plain<R>(PhantomData<R>);
+pub(crate) struct Plain<R>(PhantomData<R>);
 
 impl<R: Real> Format for Plain<R> {
     type Word = R;
@@ -63,7 +63,7 @@ impl<R: Real> Format for Plain<R> {
 }
 
 /// Two `bf16`, as `vdpbf16ps`, AMX and `bfmmla` take them.
-pub(super) struct Bf16Pairs;
+pub(crate) struct Bf16Pairs;
 
 impl Format for Bf16Pairs {
     type Word = [bf16; 2];

@@ -7,6 +7,7 @@ use half::bf16;
 
 use super::format::{Bf16Pairs, BiasedQuads, Format, I8Quads, I16Pairs};
 use super::pairs::{Pair, PairLists};
+use super::registers::Dense;
 use crate::cpu::float::Float;
 
 /// One way to multiply a format, with its own tiles, layout and scratch. One exists only on a CPU that can run it.
@@ -139,6 +140,7 @@ pub(super) struct Narrow {
     /// Without one, `bf16` is widened to `f32`.
     pub(super) bf16: Vec<Arc<dyn Microkernel<Bf16Pairs>>>,
     pub(super) bf16_gradient: Vec<Arc<dyn GradientKernel<bf16>>>,
+    pub(super) bf16_dense: Option<Arc<Dense<Bf16Pairs>>>,
     pub(super) int8: Vec<IntegerKernel>,
 }
 

@@ -24,11 +24,12 @@ mod tiles;
 use candle_core::{DType, Result};
 
 pub(crate) use self::choice::Microkernels;
+pub(crate) use self::format::{Format, Plain};
 pub(crate) use self::int8::MAX_CHANNELS as MAX_INT8_CHANNELS;
 use self::kernel::Microkernel;
 pub(crate) use self::packed::{Kind, Packed};
 pub(crate) use self::pairs::{BLOCK_ROWS, BlockPairs, Pair, PairLists};
-pub(crate) use self::registers::{Left, Multiplier};
+pub(crate) use self::registers::{Dense, Left, Multiplier};
 use super::context::Context;
 use super::rows::cast;
 use crate::{Out, View};

@@ -12,6 +12,7 @@ use super::tiles::Tiles;
 use super::tiles::emulated::Emulated;
 use super::*;
 use crate::MISSING;
+use crate::cpu::attention::tests as attention;
 use crate::types::conv::{Matrices, Orientation, Precision};
 use crate::types::norm::Epilogue;
 
@@ -136,18 +137,24 @@ fn with_narrow(narrow: Narrow) -> Microkernels {
 fn f32_kernels_match_the_reference() -> Result<()> {
     let portable = [Wide::of::<Portable<_, 4, 2>>(), Wide::of::<Portable<_, 16, 4>>()];
     native::f32().into_iter().chain(portable.into_iter().flatten()).try_for_each(|f32| {
+        attention::check_forward::<_, f32>(&f32.dense, 1e-5)?;
+        attention::check_backward(&f32.dense)?;
         check(f32.forward.name(), Microkernels { f32, ..Default::default() }, DType::F32, Precision::Native)
     })
 }
 
 #[test]
 fn f64_kernel_matches_the_reference() -> Result<()> {
+    attention::check_forward::<_, f64>(Microkernels::default().dense_f64(), 1e-13)?;
     check("portable", Microkernels::default(), DType::F64, Precision::Native)
 }
 
 #[test]
 fn bf16_kernels_match_the_reference() -> Result<()> {
-    let Narrow { mut bf16, mut bf16_gradient, .. } = native::narrow(Wanted::All);
+    let Narrow { mut bf16, mut bf16_gradient, bf16_dense, .. } = native::narrow(Wanted::All);
+    for kernel in bf16_dense.into_iter().chain(Dense::of::<Portable<_, 16, 4>>()) {
+        attention::check_forward::<_, half::bf16>(&kernel, 1e-2)?;
+    }
     bf16.push(Registers::of::<Portable<_, 16, 4>>().unwrap());
     bf16.push(Tiles::<Emulated>::new().unwrap());
     bf16.push(Registers::of_blocks::<blocks::Portable<_>>().unwrap());

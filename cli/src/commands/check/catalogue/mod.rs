@@ -3,6 +3,7 @@
 
 mod ops;
 mod points;
+mod transformers;
 mod trial;
 
 use candle_core::{DType, Result, Tensor};
@@ -11,7 +12,7 @@ use candle_minkowski::Precision;
 pub use self::trial::Trial;
 
 pub fn checks() -> impl Iterator<Item = &'static Check> {
-    ops::CHECKS.iter().chain(points::CHECKS)
+    ops::CHECKS.iter().chain(transformers::CHECKS).chain(points::CHECKS)
 }
 
 pub struct Check {

@@ -5,6 +5,7 @@ pub(super) mod aarch64;
 mod arithmetic;
 #[cfg(any(test, target_arch = "aarch64"))]
 pub(super) mod blocks;
+mod dense;
 mod multiplier;
 mod outer;
 pub(super) mod portable;
@@ -15,6 +16,7 @@ pub(super) mod x86_64;
 use std::sync::Arc;
 
 use self::arithmetic::Arithmetic;
+pub(crate) use self::dense::Dense;
 pub(crate) use self::multiplier::{Left, Multiplier};
 pub(super) use self::outer::OuterProducts;
 use self::product::Product;
@@ -88,15 +90,16 @@ fn even_panel(columns: usize, lanes: usize, most_vectors: usize) -> usize {
     vectors.div_ceil(vectors.div_ceil(most_vectors)) * lanes
 }
 
-/// Both kernels for `f32` or `f64`.
+/// The kernels for `f32` or `f64`.
 #[derive(Clone)]
 pub(super) struct Wide<R: Real> {
     pub(super) forward: Arc<Registers<Plain<R>>>,
     pub(super) gradient: Arc<OuterProducts<Plain<R>>>,
+    pub(super) dense: Arc<Dense<Plain<R>>>,
 }
 
 impl<R: Real> Wide<R> {
     pub(super) fn of<A: Arithmetic<Format = Plain<R>>>() -> Option<Self> {
-        Some(Self { forward: Registers::of::<A>()?, gradient: OuterProducts::of::<A>()? })
+        Some(Self { forward: Registers::of::<A>()?, gradient: OuterProducts::of::<A>()?, dense: Dense::of::<A>()? })
     }
 }

@@ -1,0 +1,192 @@
+//! The forward pass: a softmax that is rescaled as each block of keys raises its maximum.
+
+use std::f64::consts::LOG2_E;
+use std::ops::Range;
+
+use candle_core::{Result, WithDType};
+
+use super::operands::{LANES, Operands, Part, pieces, tiling};
+use crate::cpu::aligned::Aligned;
+use crate::cpu::conv::{Dense, Format, Left};
+use crate::cpu::float::{Float, Real};
+use crate::cpu::lanes::{each, put, run as lanes};
+use crate::cpu::memory::{Scattered, tensor};
+use crate::cpu::tasks::{self, widest};
+use crate::types::curves::{Attended, Heads};
+
+/// The most queries of a tile.
+const MOST: usize = 64;
+
+pub(super) fn run<F: Format, T: Float<Wide = F::Sum>>(kernel: &Dense<F>, heads: &Heads) -> Result<Attended> {
+    let (operands, patches) = (Operands::<T>::read(heads)?, &heads.patches.list);
+    let (rows, count, width) = (operands.rows(), heads.count, heads.width);
+    let (output, divisors) = (Scattered::<T>::new(rows * count * width)?, Scattered::new(count * rows)?);
+    let most_keys = patches.iter().map(|patch| patch.keys.len()).max().unwrap_or(0);
+    tasks::share(patches.len() * count, &|claimed| {
+        let mut room = Room::new(kernel, width, most_keys);
+        for (patch, head) in claimed.map(|task| (&patches[task / count], task % count)) {
+            room.pack(&operands, &patch.keys, head);
+            for queries in pieces(&patch.queries, room.tile) {
+                room.attend(&operands, &queries, &patch.keys, head);
+                for (lane, place) in queries.enumerate() {
+                    let (top, total) = (room.maxima[lane], room.totals[lane]);
+                    // SAFETY: each place is a query of one patch, and the order is a permutation.
+                    let (out, divisor) = unsafe {
+                        (output.part(operands.in_output(place, head), width), divisors.part(head * rows + place, 1))
+                    };
+                    divisor[0].write(top + total.ln() * F::Sum::from_f64(LOG2_E) / operands.scale);
+                    for (out, sums) in out.iter_mut().zip(room.sums.chunks_exact(room.tile)) {
+                        out.write(T::narrow(sums[lane] / total));
+                    }
+                }
+            }
+        }
+    });
+    // SAFETY: the patches' queries cover every place.
+    let (output, divisors) = unsafe { (output.finish(), divisors.finish()) };
+    Ok(Attended { output: tensor(output, (rows, count * width))?, divisors: tensor(divisors, (count, rows))? })
+}
+
+/// A thread's operands and sums. A word holds adjacent channels of a key or query, or adjacent keys of the others.
+struct Room<'a, F: Format> {
+    kernel: &'a Dense<F>,
+    tile: usize,
+    block: usize,
+    /// `[keys, words]`.
+    keys: Aligned<F::Word>,
+    /// `[keys / GROUP, width]`.
+    values: Aligned<F::Word>,
+    /// `[words, tile]`.
+    queries: Aligned<F::Word>,
+    /// `[block, tile]`.
+    scores: Aligned<F::Sum>,
+    /// `[block / GROUP, tile]`.
+    weights: Aligned<F::Word>,
+    /// `[width, tile]`.
+    sums: Aligned<F::Sum>,
+    maxima: [F::Sum; MOST],
+    totals: [F::Sum; MOST],
+}
+
+/// Word `at` of a row, which is padded with zeros.
+#[inline(always)]
+fn word<F: Format, T: Float<Wide = F::Sum>>(row: &[T], at: usize) -> F::Word {
+    F::word(|part| row.get(at * F::GROUP + part).copied().unwrap_or_default().widen())
+}
+
+impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
+    fn new(kernel: &'a Dense<F>, width: usize, keys: usize) -> Self {
+        let ((tile, block), words) = (tiling(kernel), width.div_ceil(F::GROUP));
+        Self {
+            kernel,
+            tile,
+            block,
+            keys: Aligned::zeros(keys * words),
+            values: Aligned::zeros(keys.div_ceil(F::GROUP) * width),
+            queries: Aligned::zeros(words * tile),
+            scores: Aligned::zeros(block * tile),
+            weights: Aligned::zeros(block / F::GROUP * tile),
+            sums: Aligned::zeros(width * tile),
+            maxima: [R::zero(); MOST],
+            totals: [R::zero(); MOST],
+        }
+    }
+
+    fn pack<T: Float<Wide = R>>(&mut self, operands: &Operands<T>, keys: &Range<usize>, head: usize) {
+        let (width, words) = (operands.width, operands.width.div_ceil(F::GROUP));
+        operands.gather(keys.clone(), head, Part::Key, |key, row| {
+            self.keys[key * words..][..words].iter_mut().enumerate().for_each(|(at, out)| *out = word::<F, T>(row, at));
+        });
+        let mut group = vec![R::zero(); F::GROUP * width];
+        operands.gather(keys.clone(), head, Part::Value, |key, row| {
+            let (own, later) = group[key % F::GROUP * width..].split_at_mut(width);
+            own.iter_mut().zip(row).for_each(|(own, value)| *own = value.widen());
+            later.fill(R::zero());
+            for (at, out) in self.values[key / F::GROUP * width..][..width].iter_mut().enumerate() {
+                *out = F::word(|part| group[part * width + at]);
+            }
+        });
+    }
+
+    /// Leaves the queries' weighted sums of the values, with the maxima and the totals of their weights.
+    fn attend<T: Float<Wide = R>>(
+        &mut self,
+        operands: &Operands<T>,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+        head: usize,
+    ) {
+        let (tile, width, words) = (self.tile, operands.width, operands.width.div_ceil(F::GROUP));
+        operands.gather(queries.clone(), head, Part::Query, |lane, row| {
+            (0..words).for_each(|at| self.queries[at * tile + lane] = word::<F, T>(row, at));
+        });
+        let nothing = R::from_f64(f64::NEG_INFINITY);
+        (self.maxima, self.totals) = ([nothing; MOST], [R::zero(); MOST]);
+        self.sums.fill(R::zero());
+        for block in pieces(keys, self.block) {
+            let (first, len, steps) = (block.start - keys.start, block.len(), block.len().div_ceil(F::GROUP));
+            let left = Left { values: &self.keys[first * words..], row: words, step: 1, depth: words };
+            self.kernel.set(&mut self.scores[..len * tile], left, &self.queries, tile);
+            operands.add_bias(head, (queries, &block), tile, &mut self.scores);
+            self.scores[len * tile..len.next_multiple_of(4) * tile].fill(nothing);
+            self.weigh(len, operands.scale);
+            let left = Left { values: &self.values[first / F::GROUP * width..], row: 1, step: width, depth: steps };
+            self.kernel.add(&mut self.sums, left, &self.weights, tile);
+        }
+    }
+
+    /// From the scores of `len` keys to their weights.
+    fn weigh(&mut self, len: usize, scale: R) {
+        let (tile, scores, weights, sums) = (self.tile, &*self.scores, &mut *self.weights, &mut *self.sums);
+        let (maxima, totals) = (&mut self.maxima, &mut self.totals);
+        let larger = |a: R, b: R| if a > b { a } else { b };
+        widest(
+            #[inline(always)]
+            || {
+                // Several keys at once, so that no comparison waits for the last.
+                let mut tops = [R::from_f64(f64::NEG_INFINITY); MOST];
+                for run in scores[..len.next_multiple_of(4) * tile].as_chunks::<MOST>().0 {
+                    for lane in 0..MOST {
+                        tops[lane] = larger(tops[lane], run[lane]);
+                    }
+                }
+                let tops = std::hint::black_box(tops);
+                for at in (0..tile).step_by(LANES) {
+                    let before = lanes::<LANES, _>(maxima, at);
+                    let mut top = before;
+                    for part in (at..MOST).step_by(tile) {
+                        let other = lanes::<LANES, _>(&tops, part);
+                        top = each(|lane| larger(top[lane], other[lane]));
+                    }
+                    let kept = powers(before, top, scale);
+                    for row in sums.chunks_exact_mut(tile) {
+                        let sums = lanes::<LANES, _>(row, at);
+                        put::<LANES, _>(row, at, |lane| sums[lane] * kept[lane]);
+                    }
+                    let mut total = [R::zero(); LANES];
+                    let rows = scores.chunks_exact(F::GROUP * tile).zip(weights.chunks_exact_mut(tile));
+                    for (scores, out) in rows.take(len.div_ceil(F::GROUP)) {
+                        let mut parts = [[R::zero(); LANES]; 2];
+                        for (key, part) in parts[..F::GROUP].iter_mut().enumerate() {
+                            *part = powers(lanes(scores, key * tile + at), top, scale);
+                            total = each(|lane| total[lane] + part[lane]);
+                        }
+                        put::<LANES, _>(out, at, |lane| F::word(|key| parts[key][lane]));
+                    }
+                    let earlier = lanes::<LANES, _>(totals, at);
+                    put::<LANES, _>(totals, at, |lane| earlier[lane] * kept[lane] + total[lane]);
+                    put::<LANES, _>(maxima, at, |lane| top[lane]);
+                }
+            },
+        );
+    }
+}
+
+/// `2^((scores - top) * scale)`.
+#[inline(always)]
+pub(super) fn powers<R: Real>(mut scores: [R; LANES], top: [R; LANES], scale: R) -> [R; LANES] {
+    for lane in 0..LANES {
+        scores[lane] = ((scores[lane] - top[lane]) * scale).exp2_of_negative();
+    }
+    scores
+}

@@ -1,0 +1,134 @@
+//! What both passes read, and how they cut it up.
+
+use std::f64::consts::LOG2_E;
+use std::ops::Range;
+
+use candle_core::{Result, WithDType};
+
+use crate::cpu::conv::{Dense, Format};
+use crate::cpu::float::Float;
+use crate::cpu::memory::{Elements, prefetch, read, read_some};
+use crate::types::curves::Heads;
+
+/// The queries that the softmax takes at a time.
+pub(super) const LANES: usize = 16;
+/// The scores of a block, of which two sets share the L1 cache with its keys and values.
+const BLOCK_SCORES: usize = 3 << 10;
+/// How many rows ahead a gather asks for its scattered rows.
+const GATHER_AHEAD: usize = 8;
+
+/// The queries of a tile, which divide 64, and the keys of a block, a multiple of 4.
+pub(super) fn tiling<F: Format>(kernel: &Dense<F>) -> (usize, usize) {
+    let tile = kernel.best_columns().max(LANES);
+    (tile, BLOCK_SCORES / tile)
+}
+
+/// The thirds of a row.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Query,
+    Key,
+    Value,
+}
+
+pub(super) struct Operands<'a, T: Float> {
+    qkv: Elements<'a, T>,
+    order: Elements<'a, u32>,
+    cells: Elements<'a, i32>,
+    table: Option<Elements<'a, T::Wide>>,
+    reach: i64,
+    pub(super) heads: usize,
+    pub(super) width: usize,
+    /// From the product of a query and a key to the base-2 logarithm of its weight.
+    pub(super) scale: T::Wide,
+}
+
+impl<'a, T: Float> Operands<'a, T> {
+    pub(super) fn read(heads: &'a Heads) -> Result<Self> {
+        Ok(Self {
+            qkv: read(&heads.qkv)?,
+            order: read(&heads.patches.along.order)?,
+            cells: read(&heads.patches.along.cells)?,
+            table: read_some(heads.table.as_ref())?,
+            reach: heads.reach as i64,
+            heads: heads.count,
+            width: heads.width,
+            scale: WithDType::from_f64(LOG2_E / (heads.width as f64).sqrt()),
+        })
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.order.len()
+    }
+
+    /// Where a head of the row at `place` starts in the output.
+    #[inline(always)]
+    pub(super) fn in_output(&self, place: usize, head: usize) -> usize {
+        (self.order[place] as usize * self.heads + head) * self.width
+    }
+
+    /// Where a part of it starts in the input.
+    #[inline(always)]
+    pub(super) fn in_input(&self, place: usize, head: usize, part: Part) -> usize {
+        ((3 * self.order[place] as usize + part as usize) * self.heads + head) * self.width
+    }
+
+    /// Calls `take` with each of the `places`, counted from the first, and that part of its head.
+    #[inline(always)]
+    pub(super) fn gather(&self, places: Range<usize>, head: usize, part: Part, mut take: impl FnMut(usize, &[T])) {
+        for (index, place) in places.enumerate() {
+            let later = (place + GATHER_AHEAD).min(self.rows() - 1);
+            prefetch(self.qkv.as_ptr().wrapping_add(self.in_input(later, head, part)));
+            take(index, &self.qkv[self.in_input(place, head, part)..][..self.width]);
+        }
+    }
+
+    /// The rows of the table, or 0 without one.
+    pub(super) fn entries(&self) -> usize {
+        self.table.as_ref().map_or(0, |table| table.len() / self.heads)
+    }
+
+    /// With a table, calls `visit` with where each pair is in a block's scores, and its row for each axis.
+    #[inline(always)]
+    pub(super) fn for_each_pair(
+        &self,
+        (queries, keys): (&Range<usize>, &Range<usize>),
+        tile: usize,
+        mut visit: impl FnMut(usize, [usize; 3]),
+    ) {
+        if self.table.is_none() {
+            return;
+        }
+        let (cells, reach) = (self.cells.as_chunks::<4>().0, self.reach);
+        let cell = |place: usize| cells[self.order[place] as usize].map(i64::from);
+        let queries: Vec<_> = queries.clone().map(cell).collect();
+        for (row, key) in keys.clone().map(cell).enumerate() {
+            for (lane, query) in queries.iter().enumerate() {
+                let distance = |axis: usize| (query[axis + 1] - key[axis + 1]).max(-reach).min(reach);
+                let entry = |axis: usize| (axis as i64 * (2 * reach + 1) + reach + distance(axis)) as usize;
+                visit(row * tile + lane, [entry(0), entry(1), entry(2)]);
+            }
+        }
+    }
+
+    /// Adds a head's bias to the products of a block, in their units.
+    pub(super) fn add_bias(
+        &self,
+        head: usize,
+        block: (&Range<usize>, &Range<usize>),
+        tile: usize,
+        scores: &mut [T::Wide],
+    ) {
+        let (Some(table), unit) = (self.table.as_deref(), T::Wide::from_f64((self.width as f64).sqrt())) else {
+            return;
+        };
+        let bias = |entry: usize| table[entry * self.heads + head];
+        self.for_each_pair(block, tile, |at, [x, y, z]| scores[at] += (bias(x) + bias(y) + bias(z)) * unit);
+    }
+}
+
+/// `range` in pieces of at most `size`.
+pub(super) fn pieces(range: &Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let end = range.end;
+    range.clone().step_by(size).map(move |first| first..end.min(first + size))
+}

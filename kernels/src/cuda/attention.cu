@@ -1,0 +1,7 @@
+// types: f32 f64 bf16 f16
+// Attention, for heads of up to 16, 32 and 64 channels.
+#include "attention.cuh"
+
+BOUNDED_KERNEL(forward_16, ATTENTION_THREADS, 2)(FORWARD_PARAMETERS) { FORWARD(16); }
+BOUNDED_KERNEL(forward_32, ATTENTION_THREADS, 2)(FORWARD_PARAMETERS) { FORWARD(32); }
+BOUNDED_KERNEL(forward_64, ATTENTION_THREADS, 2)(FORWARD_PARAMETERS) { FORWARD(64); }
