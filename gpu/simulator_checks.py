@@ -96,7 +96,7 @@ def a_planted_race_between_streams_is_caught() -> None:
 
 
 def the_large_tiles_are_right() -> None:
-    for only, voxels, tile in (("odd channels", 17_000, "128x96"), ("linear", 17_000, "128x64")):
+    for only, voxels, tile in (("odd channels", 20_000, "128x96"), ("linear", 20_000, "128x64")):
         done = run("check", "--device", "cuda", "--voxels", voxels, "--only", only, PTXSIM_STATS="1")
         conflicts = Counts.of(done).column("bank_conflicts", f"conv_(exact_)?{tile}")
         require(len(conflicts) == 4, f"the {tile} tile in {len(conflicts)} formats: {done.stdout.splitlines()[-1]}")

@@ -114,6 +114,44 @@ pub enum Preset {
     Nuscenes,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Network {
+    /// MinkowskiEngine's MinkUNet
+    Minkunet,
+    /// Pointcept's SpUNet
+    Spunet,
+    /// Point Transformer V3 to train; an import needs one of the next two
+    Ptv3,
+    /// That of Pointcept v1.5.1, which the released weights are for
+    Ptv3Legacy,
+    /// That of later versions
+    Ptv3Current,
+    /// LitePT
+    Litept,
+}
+
+impl Network {
+    /// `config` with this network, and with Pointcept's inputs if it is of a standard data set.
+    fn put_in(self, config: scene::Config) -> scene::Result<scene::Config> {
+        use scene::config::NetworkKind::*;
+        let (kind, legacy) = match self {
+            Self::Minkunet => (MinkUNet, None),
+            Self::Spunet => (SpUNet, None),
+            Self::Ptv3 => (Ptv3, None),
+            Self::Ptv3Legacy => (Ptv3, Some(true)),
+            Self::Ptv3Current => (Ptv3, Some(false)),
+            Self::Litept => (LitePt, None),
+        };
+        config.with_network(kind, legacy)
+    }
+}
+
+impl Preset {
+    pub fn config(self, network: Option<Network>) -> scene::Result<scene::Config> {
+        network.into_iter().try_fold(scene::Config::preset(self.into()), |config, network| network.put_in(config))
+    }
+}
+
 impl From<Preset> for scene::Preset {
     fn from(preset: Preset) -> Self {
         match preset {

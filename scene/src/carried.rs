@@ -74,6 +74,20 @@ pub struct Mesh {
     pub elements: Vec<Element>,
 }
 
+impl Mesh {
+    /// The vertex numbers of each face, if there is a list of them.
+    pub fn faces(&self) -> Option<impl Iterator<Item = Vec<f64>>> {
+        let faces = self.elements.iter().find(|element| element.name == "face" && element.rows > 0)?;
+        let list =
+            faces.properties.iter().find(|list| ["vertex_indices", "vertex_index"].contains(&list.name.as_str()))?;
+        let (length, size, mut rest) = (list.length?, list.scalar.size(), &list.bytes[..]);
+        Some(std::iter::from_fn(move || {
+            let count = length.decode(rest.split_off(..length.size())?) as usize;
+            Some(rest.split_off(..count * size)?.chunks_exact(size).map(|bytes| list.scalar.decode(bytes)).collect())
+        }))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Element {
     pub name: String,

@@ -5,7 +5,7 @@ use candle_minkowski::TensorField;
 
 use crate::{Config, Result};
 
-/// Samples are moved by whole multiples of this many voxels. No level of a network then sees its grid shift, so
+/// For a MinkUNet, samples are moved by whole multiples of this many voxels. No level of a network then sees its grid shift, so
 /// overlapping blocks agree.
 const ALIGNMENT: f64 = 256.0;
 
@@ -14,6 +14,7 @@ pub struct Input {
     voxel_size: f64,
     feature_channels: usize,
     channels: usize,
+    starts_at_zero: bool,
     samples: usize,
     positions: Vec<f64>,
     features: Vec<f32>,
@@ -25,6 +26,7 @@ impl Input {
             voxel_size: config.voxel_size,
             feature_channels: config.feature_channels(),
             channels: config.input_channels(),
+            starts_at_zero: config.network.is_pointcepts(),
             samples: 0,
             positions: Vec::new(),
             features: Vec::new(),
@@ -38,7 +40,12 @@ impl Input {
     /// Adds a sample with a row of `values` for each position, which starts with its features.
     pub fn push_sample(&mut self, positions: &[[f64; 3]], values: &[f32]) {
         let Some(first) = positions.first() else { return };
-        let origin = first.map(|value| (value / self.voxel_size / ALIGNMENT).floor() * ALIGNMENT);
+        let origin = if self.starts_at_zero {
+            let least = |axis: usize| positions.iter().fold(first[axis], |least, position| least.min(position[axis]));
+            [0, 1, 2].map(|axis| (least(axis) / self.voxel_size).floor())
+        } else {
+            first.map(|value| (value / self.voxel_size / ALIGNMENT).floor() * ALIGNMENT)
+        };
         self.positions.reserve(4 * positions.len());
         self.features.reserve(self.channels * positions.len());
         for (position, row) in positions.iter().zip(values.chunks_exact(values.len() / positions.len())) {

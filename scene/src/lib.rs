@@ -31,6 +31,7 @@ pub mod synthetic;
 
 mod agreement;
 mod archive;
+mod backbone;
 mod blocks;
 mod carried;
 mod cloud;

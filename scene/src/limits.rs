@@ -20,7 +20,11 @@ pub const CLASSES: usize = 255;
 pub const FEATURES: usize = 64;
 /// Channels of one layer of the stock network, of a head, or of an array feature.
 pub const CHANNELS: usize = 1024;
-/// Residual blocks in one stage of the stock network.
+/// Stages down of a point transformer.
+pub const STAGES: usize = 12;
+/// Voxels that attend together.
+pub const PATCH: usize = 1 << 16;
+/// Blocks in one stage of the stock network.
 pub const BLOCKS: usize = 32;
 /// Crops in one process's batch, and batches in one step.
 pub const BATCH: usize = 1024;

@@ -7,6 +7,7 @@ use candle_minkowski::nn::Weights;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{self, Description, Tensors};
+use crate::config::NetworkKind;
 use crate::error::{InFile, ensure};
 use crate::experience::Experience;
 use crate::{Config, Preset, Result, StockNetwork};
@@ -94,12 +95,18 @@ impl Model {
         archive::read(path).and_then(Self::from_archive).in_file(path)
     }
 
-    /// Takes the weights of a MinkowskiEngine MinkUNet from a `.pth` or safetensors file.
+    /// Takes the weights of a MinkowskiEngine MinkUNet, or of one of Pointcept's networks, from a `.pth` or safetensors file.
     ///
     /// `config` must say how the network was shaped and fed. A missing or misshapen tensor is an error that names it.
     pub fn import(checkpoint: impl AsRef<Path>, config: Config) -> Result<Self> {
         config.check()?;
-        ensure!(config.network.point_channels == 0, "a plain MinkUNet needs `point_channels = 0` under [network]");
+        ensure!(config.network.point_channels == 0, "an imported network needs `point_channels = 0` under [network]");
+        ensure!(
+            config.network.kind != NetworkKind::Ptv3 || config.network.legacy.is_some(),
+            "say which PTv3 these weights are for, since the other loads them too and labels badly: the released ones need \
+             `--network ptv3-legacy` (`legacy = true` under [network]), and those trained after Pointcept v1.5.1 \
+             `--network ptv3-current` (`legacy = false`)"
+        );
         let path = checkpoint.as_ref();
         crate::io::Input::open(path).in_file(path)?;
         let weights = Weights::read(path)?;

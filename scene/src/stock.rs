@@ -1,14 +1,13 @@
 //! The network that a config describes.
 
 use candle_core::{Result, Tensor};
-use candle_minkowski::nn::{
-    BatchNorm, BatchNormConfig, BlockConfig, BlockKind, Linear, LinearNorm, MinkUNet, MinkUNetConfig, SparseModule,
-};
+use candle_minkowski::nn::transformer::Level;
+use candle_minkowski::nn::{BatchNorm, BatchNormConfig, Linear, LinearNorm, SparseModule};
 use candle_minkowski::{Features, Precision, Reduction, SparseTensor, TensorField};
 use candle_nn::VarBuilder;
 
 use crate::Config;
-use crate::config::Block;
+use crate::backbone::Backbone;
 
 /// The prefix of the layers of [`Config::heads`].
 pub(crate) const HEADS: &str = "heads";
@@ -16,7 +15,9 @@ pub(crate) const HEADS: &str = "heads";
 /// The network of [`Config::network`], in three stages that a network of your own can use.
 #[derive(Debug)]
 pub struct StockNetwork {
-    unet: MinkUNet,
+    backbone: Backbone,
+    /// How the points of a voxel become its features.
+    reduction: Reduction,
     points: Option<PointLayers>,
     heads: Vec<Linear>,
 }
@@ -35,8 +36,10 @@ struct PointLayers {
 pub struct Encoded {
     /// Their own features, as they went into the voxels.
     pub points: TensorField,
-    /// The voxels at the tensor strides 1, 2, 4, 8 and 16.
+    /// The voxels at the tensor strides 1, 2, 4 and so on: five levels, unless a transformer has other stages.
     pub levels: Vec<SparseTensor>,
+    /// What a transformer's decoder needs beside them.
+    curves: Vec<Level>,
 }
 
 impl StockNetwork {
@@ -49,38 +52,50 @@ impl StockNetwork {
         let linear =
             |outputs, vb| Result::Ok(Linear::new(Self::embedding_channels(config), outputs, true, vb)?.never_int8());
         let heads = config.heads.iter().map(|head| linear(head.channels(), vb.pp(HEADS).pp(head.name())));
-        let (heads, shape) = (heads.collect::<Result<_>>()?, unet_config(config));
+        let heads = heads.collect::<Result<_>>()?;
+        let reduction =
+            if width == 0 && config.network.is_pointcepts() { Reduction::First } else { Reduction::Average };
         if width == 0 {
-            return Ok(Self { unet: MinkUNet::new(inputs, classes, &shape, vb.clone())?, points: None, heads });
+            return Ok(Self {
+                backbone: Backbone::new(inputs, classes, config, vb.clone())?,
+                reduction,
+                points: None,
+                heads,
+            });
         }
         let points = PointLayers {
             embed: dense(inputs, width, vb.pp("embed"))?,
             head: dense(3 * width, 2 * width, vb.pp("head"))?,
             classifier: linear(classes, vb.pp("classifier"))?,
         };
-        Ok(Self { unet: MinkUNet::new(width, 2 * width, &shape, vb.clone())?, points: Some(points), heads })
+        Ok(Self {
+            backbone: Backbone::new(width, 2 * width, config, vb.clone())?,
+            reduction,
+            points: Some(points),
+            heads,
+        })
     }
 
     /// The width of what [`decode`](Self::decode) gives.
     pub fn embedding_channels(config: &Config) -> usize {
-        match (config.network.point_channels, config.network.block) {
-            (0, Block::Basic) => config.network.planes[7],
-            (0, Block::Bottleneck) => 4 * config.network.planes[7],
-            (width, _) => 2 * width,
+        match config.network.point_channels {
+            0 => Backbone::channels(&config.network),
+            width => 2 * width,
         }
     }
 
     /// From points down to the coarsest voxels.
     pub fn encode(&self, input: &TensorField, train: bool) -> Result<Encoded> {
         let points = self.points.as_ref().map_or(Ok(input.clone()), |layers| layers.embed.forward_t(input, train))?;
-        Ok(Encoded { levels: self.unet.encode(&points.voxelize(Reduction::Average)?, train)?, points })
+        let (levels, curves) = self.backbone.encode(&points.voxelize(self.reduction)?, train)?;
+        Ok(Encoded { points, levels, curves })
     }
 
     /// Back up to the embedding of each point. `visit` sees the voxels after each stage.
     pub fn decode(&self, encoded: Encoded, train: bool, visit: impl FnMut(&SparseTensor)) -> Result<TensorField> {
-        let (voxels, points) = (self.unet.decode(encoded.levels, train, visit)?, encoded.points);
+        let (voxels, points) = (self.backbone.decode(encoded.levels, encoded.curves, train, visit)?, encoded.points);
         let Some(layers) = &self.points else { return points.slice(&voxels) };
-        let joined = points.cat_slice(&self.unet.head().forward(&voxels)?)?;
+        let joined = points.cat_slice(&self.backbone.head(&voxels)?)?;
         drop(voxels);
         layers.head.forward_t(&joined, train)
     }
@@ -89,7 +104,7 @@ impl StockNetwork {
     pub fn classify(&self, embedding: &TensorField) -> Result<TensorField> {
         let logits = match &self.points {
             Some(layers) => layers.classifier.forward(embedding)?,
-            None => embedding.linear(self.unet.head().filter())?,
+            None => self.backbone.head(embedding)?,
         };
         if self.heads.is_empty() {
             return Ok(logits);
@@ -100,13 +115,15 @@ impl StockNetwork {
     }
 
     /// The patterns that the name of a part stands for.
-    pub(crate) fn part(name: &str, config: &Config) -> &'static [&'static str] {
-        match (name, config.network.point_channels > 0) {
-            ("encoder", _) => &["embed", "conv[0-4]p*", "bn[0-4]", "block[1-4]"],
-            ("decoder", true) => &["convtr*", "bntr*", "block[5-8]", "final", "head"],
-            ("decoder", false) => &["convtr*", "bntr*", "block[5-8]"],
-            ("classifier", false) => &["final"],
-            _ => &[],
+    pub(crate) fn part(name: &str, config: &Config) -> Vec<&'static str> {
+        let (network, has_points) = (&config.network, config.network.point_channels > 0);
+        let [encoder, decoder, last] = Backbone::parts(network);
+        match name {
+            "encoder" => [&["embed"], encoder].concat(),
+            "decoder" if has_points => [decoder, last, &["head"]].concat(),
+            "decoder" => decoder.into(),
+            "classifier" if !has_points => last.into(),
+            _ => Vec::new(),
         }
     }
 }
@@ -117,22 +134,11 @@ impl SparseModule<TensorField> for StockNetwork {
     }
 
     fn set_precision(&mut self, precision: Precision) -> Result<()> {
-        self.unet.set_precision(precision)
+        self.backbone.set_precision(precision)
     }
 }
 
 fn dense(inputs: usize, outputs: usize, vb: VarBuilder) -> Result<LinearNorm> {
     let linear = Linear::new(inputs, outputs, false, vb.clone())?.never_int8();
     Ok(LinearNorm::new(linear, BatchNorm::new(outputs, BatchNormConfig::default(), vb)?))
-}
-
-fn unet_config(config: &Config) -> MinkUNetConfig {
-    let network = &config.network;
-    let kind = match network.block {
-        Block::Basic => BlockKind::Basic,
-        Block::Bottleneck => BlockKind::Bottleneck,
-    };
-    MinkUNetConfig::new(network.layers, network.planes)
-        .stem(network.stem_channels, network.stem_kernel)
-        .block(BlockConfig::new(3).kind(kind))
 }

@@ -2,20 +2,26 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use candle_minkowski_scene::{Config, Model, io};
 
-use crate::options::Compute;
+use crate::options::{Compute, Network, Preset};
 use crate::receipt::weights_checksum;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A MinkUNet's weights, as .pth or safetensors
+    /// The weights of a MinkUNet, SpUNet, PTv3 or LitePT, as .pth or safetensors
     checkpoint: PathBuf,
-    /// The classes, features, voxel size and network that it was trained with (see `minkowski preset indoor`)
+    /// The classes, features, voxel size and network that it was trained with
+    #[arg(long, required_unless_present = "config")]
+    preset: Option<Preset>,
+    /// The network in place of the preset's, with Pointcept's inputs on a standard data set
+    #[arg(long, requires = "preset")]
+    network: Option<Network>,
+    /// The same as a file: complete, or with --preset only the keys to change
     #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    config: Option<PathBuf>,
     /// The model file to write
     #[arg(short, long, value_name = "MODEL")]
     output: PathBuf,
@@ -27,10 +33,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    for input in [&args.checkpoint, &args.config] {
+    for input in args.config.iter().chain([&args.checkpoint]) {
         ensure!(!io::would_overwrite(&args.output, input), "the output would overwrite {}", input.display());
     }
-    let (model, output) = (Model::import(&args.checkpoint, Config::read(&args.config)?)?, &args.output);
+    let config = match (args.preset.map(|preset| preset.config(args.network)).transpose()?, &args.config) {
+        (Some(preset), Some(file)) => preset.merged_with_file(file)?,
+        (Some(preset), None) => preset,
+        (None, Some(file)) => Config::read(file)?,
+        (None, None) => bail!("one of --preset and --config is needed"),
+    };
+    let (model, output) = (Model::import(&args.checkpoint, config)?, &args.output);
     if !args.overwrite && output.metadata().is_ok_and(|file| file.len() > 0) {
         let earlier = Model::read(output).ok().as_ref().map(weights_checksum).transpose()?;
         ensure!(

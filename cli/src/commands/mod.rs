@@ -30,7 +30,7 @@ pub enum Command {
     Info(info::Args),
     /// Print a preset as a config to edit
     Preset(preset::Args),
-    /// Make a model file from a MinkowskiEngine MinkUNet checkpoint
+    /// Make a model file from a checkpoint of MinkowskiEngine or Pointcept
     Import(import::Args),
     /// Time maps, convolutions and whole networks on a voxelised scene
     Bench(bench::Args),

@@ -8,7 +8,7 @@ use candle_minkowski_scene::datasets::Split;
 use candle_minkowski_scene::{self as scene, Config, Error, Event, Model, Trainer};
 
 use crate::job::{self, Job};
-use crate::options::{Compute, Preset, Reading};
+use crate::options::{Compute, Network, Preset, Reading};
 use crate::terminal::{self, TrainingDisplay};
 use crate::{files, interrupt};
 
@@ -17,6 +17,9 @@ pub struct Args {
     /// The settings to start from
     #[arg(long, required_unless_present_any = ["config", "from"])]
     preset: Option<Preset>,
+    /// The network in place of the preset's, with Pointcept's inputs on a standard data set
+    #[arg(long, requires = "preset")]
+    network: Option<Network>,
     /// A config file: complete, or with --preset or --from only the keys to change
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -146,8 +149,9 @@ fn train(args: &Args, job: &Job) -> Result<Outcome> {
 ///
 /// A run, or a model that only fits that, goes on with its preset as it was in format 1.
 fn config(args: &Args, start: Option<&Model>) -> Result<Config> {
-    let (preset, start) = (args.preset.map(scene::Preset::from), start.map(Model::config));
-    let current = changed(preset.map(Config::preset).or(start.cloned()), args)?;
+    let (preset, start) =
+        (args.preset.filter(|_| args.network.is_none()).map(scene::Preset::from), start.map(Model::config));
+    let current = changed(args.preset.map(|preset| preset.config(args.network)).transpose()?.or(start.cloned()), args)?;
     let Some(Ok(earlier)) = preset.and_then(scene::Preset::in_format_1).map(|base| changed(Some(base), args)) else {
         return Ok(current);
     };

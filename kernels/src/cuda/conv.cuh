@@ -95,10 +95,10 @@ __device__ void conv(const Plan plan, const T *x, u32 channels, const T *weights
 
 // Block x is a tile of the gradient, y the offset, and z the split. A stage is one group of rows. Without `partials`,
 // each split has a plane of `out`.
-template <class Products, class T, class W>
+template <class Products, u32 WIDTH, class T, class W>
 __device__ void weight_gradient(const Plan plan, const T *x, u64 x_width, const T *upstream, u64 upstream_width, u64 channels,
                                 u64 columns, W *partials, W *out) {
-  constexpr u32 STAGES = sizeof(T) == 2 ? 4 : 2, CHUNK = 16 / sizeof(T), HEIGHT = 64, WIDTH = sizeof(T) == 8 ? 32 : 64;
+  constexpr u32 STAGES = sizeof(T) == 2 ? 4 : 2, CHUNK = 16 / sizeof(T), HEIGHT = 64;
   __shared__ Tile<T, GROUP_ROWS, HEIGHT> left[STAGES];
   __shared__ Tile<T, GROUP_ROWS, WIDTH> right[STAGES];
   u32 column_tiles = (columns + WIDTH - 1) / WIDTH;
@@ -122,7 +122,7 @@ __device__ void weight_gradient(const Plan plan, const T *x, u64 x_width, const 
       // Two rows are copied at once, so they start in different banks.
       u32 at = ((round ^ row % 2) * 4 + threadIdx.x % 4) * CHUNK;
       copy_async(left[stage].at(row, at), x, input * x_width + first_channel + at, input != MISSING && first_channel + at < x_width);
-      if (round < WIDTH / (4 * CHUNK))
+      if (at < WIDTH)
         copy_async(right[stage].at(row, at), upstream, output * upstream_width + first_column + at,
                    input != MISSING && first_column + at < upstream_width);
     }

@@ -126,7 +126,14 @@ pub(crate) fn weight_gradient(plan: &Plan, x: &View, upstream: &View, precision:
         return sum_partials(&out);
     }
     let (x, upstream) = (&padded(&x.to_tensor()?)?, &padded(&upstream.to_tensor()?)?);
-    let [height, width] = [64, if dtype == DType::F64 { 32 } else { 64 }];
+    let is_small = columns <= 32
+        || channels.div_ceil(64) * columns.div_ceil(64) * offsets * rows.div_ceil(GROUP_ROWS) < MULTIPROCESSORS;
+    let (kernel, [height, width]): (unsafe fn(Launch, GradientParameters) -> Result<()>, _) =
+        match is_exact(dtype, precision) {
+            true => (exact::weight_gradient_exact, [64, if dtype == DType::F64 { 32 } else { 64 }]),
+            false if is_small => (mma::weight_gradient_64x32, [64, 32]),
+            false => (mma::weight_gradient_64x64, [64, 64]),
+        };
     let tiles = channels.div_ceil(height) * columns.div_ceil(width);
     let mut splits = splits_of_rows(rows, tiles * offsets, 2 * ENOUGH_BLOCKS);
     if tiles * offsets * MOST_SPLITS >= ENOUGH_BLOCKS {
@@ -140,7 +147,6 @@ pub(crate) fn weight_gradient(plan: &Plan, x: &View, upstream: &View, precision:
     let (x_width, upstream_width) = (x.dim(1)?, upstream.dim(1)?);
     let gradient = GradientParameters { plan, x, x_width, upstream, upstream_width, channels, columns, partials, out };
     let grid = Grid { blocks: [tiles, offsets, splits], threads: [CONV_THREADS, 1, 1] };
-    let kernel = if is_exact(dtype, precision) { exact::weight_gradient_exact } else { mma::weight_gradient };
     // SAFETY: the plan names only rows of `x` and `upstream`, and each split has its partial tiles or its plane. A
     // joined launch has fewer tiles than tickets, or it would not have been split.
     unsafe { kernel(grid.on(x), gradient)? };

@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::{Config, Feature, Quantity};
+use candle_minkowski::nn::transformer::StageConfig;
+
+use super::{Block, Config, Feature, NetworkKind, Quantity};
 use crate::error::{bail, ensure};
 use crate::labels::label_sets;
 use crate::{Result, limits};
@@ -34,6 +36,7 @@ impl Config {
         within("network.stem_kernel", network.stem_kernel, 1..=7)?;
         network.layers.iter().try_for_each(|&blocks| within("network.layers", blocks, 1..=limits::BLOCKS))?;
         network.planes.iter().try_for_each(|&channels| within("network.planes", channels, 1..=limits::CHANNELS))?;
+        self.check_transformer()?;
 
         let augmentation = &self.augmentation;
         within("augmentation.stretch", augmentation.stretch, 0.0..=0.9)?;
@@ -85,6 +88,37 @@ impl Config {
         within("segmenting.block_points", self.segmenting.block_points, 1000..=limits::POINTS)?;
         within("segmenting.margin", self.segmenting.margin, 0.0..=*LENGTHS.end())?;
         within("segmenting.views", self.segmenting.views, 1..=limits::VIEWS)
+    }
+
+    fn check_transformer(&self) -> Result<()> {
+        let network = &self.network;
+        ensure!(
+            network.kind != NetworkKind::SpUNet || network.block == Block::Basic,
+            "SpUNet needs network.block = \"basic\""
+        );
+        let Some(shape) = network.transformer() else {
+            let has_stages = !network.encoder.is_empty() || !network.decoder.is_empty();
+            ensure!(!has_stages, "network.encoder and network.decoder need network.kind = \"ptv3\" or \"litept\"");
+            return Ok(());
+        };
+        within("network.patch", network.patch, 1..=limits::PATCH)?;
+        within("network.drop_path", network.drop_path, 0.0..=0.99)?;
+        let (down, up) = (shape.encoder.len(), shape.decoder.len());
+        within("the number of stages in network.encoder", down, 2..=limits::STAGES)?;
+        ensure!(up + 1 == down, "network.decoder needs one stage less than the {down} of network.encoder, not {up}");
+        let (unit, least_heads) = if network.kind == NetworkKind::LitePt { (6, 0) } else { (1, 1) };
+        for &StageConfig { blocks, channels, heads, .. } in shape.encoder.iter().chain(&shape.decoder) {
+            within("a stage's blocks", blocks, 0..=limits::BLOCKS)?;
+            within("a stage's channels", channels, 1..=limits::CHANNELS)?;
+            within("a stage's heads", heads, least_heads..=channels)?;
+            let splits = heads == 0 || channels.is_multiple_of(unit * heads);
+            ensure!(
+                splits,
+                "a stage's {channels} channels must be a multiple of {} for its {heads} heads",
+                unit * heads
+            );
+        }
+        Ok(())
     }
 
     fn check_classes(&self) -> Result<()> {

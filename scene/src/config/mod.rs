@@ -1,6 +1,7 @@
 //! What to learn and how: the contents of a config file.
 
 mod check;
+mod network;
 mod parts;
 mod presets;
 mod sections;
@@ -10,9 +11,10 @@ use std::path::Path;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Table, Value};
 
+pub use self::network::{Block, Network, NetworkKind, Stage};
 pub use self::parts::{Elastic, LabelGroup, ParameterGroup, Quantity};
 pub use self::presets::Preset;
-pub use self::sections::{Augmentation, Block, Network, Optimizer, Schedule, Segmenting, Survey, Training};
+pub use self::sections::{Augmentation, Optimizer, Schedule, Segmenting, Survey, Training};
 use crate::datasets::Dataset;
 use crate::error::{InFile, bail, ensure};
 pub use crate::features::Feature;

@@ -4,50 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Elastic, ParameterGroup};
 
-/// The stock network: a MinkUNet, optionally between two layers that work on the points themselves.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Network {
-    /// The width of a layer that sees each point before the voxels are formed and again after, so that points in one
-    /// voxel can get different classes. With 0 the network is MinkowskiEngine's plain MinkUNet.
-    pub point_channels: usize,
-    /// The channels of the first convolution.
-    pub stem_channels: usize,
-    /// The kernel size of the first convolution.
-    pub stem_kernel: usize,
-    /// The kind of residual block.
-    pub block: Block,
-    /// Blocks in each of the four stages down and the four stages up.
-    pub layers: [usize; 8],
-    /// Channels in each of those stages. Multiples of 16 run fastest.
-    pub planes: [usize; 8],
-}
-
-impl Default for Network {
-    fn default() -> Self {
-        Self {
-            point_channels: 16,
-            stem_channels: 16,
-            stem_kernel: 3,
-            block: Block::Basic,
-            layers: [1; 8],
-            planes: [32, 32, 48, 64, 48, 32, 32, 32],
-        }
-    }
-}
-
-/// A kind of residual block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Block {
-    /// Two convolutions of size 3, as in MinkUNet 14, 18 and 34.
-    Basic,
-    /// Sizes 1, 3 and 1 with four times the channels outside, as in MinkUNet 50 and 101.
-    Bottleneck,
-}
-
 /// How a cloud is prepared that was taken from the air. With the defaults, the network sees it as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

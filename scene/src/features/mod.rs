@@ -59,7 +59,8 @@ pub enum Feature {
     },
     /// Three values: the surface's normal, which turns with the points in augmentations and views.
     Normal {
-        /// The side of a cube to estimate it in. Without one, it is read from `nx`, `ny` and `nz`, or from `normal`.
+        /// The side of a cube to estimate it in. Without one, it is read from `nx`, `ny` and `nz`, from `normal`, or
+        /// from the faces of a PLY mesh.
         window: Option<f64>,
     },
     /// A field's rank among the values of its cloud, from -1 to 1, which makes sensors comparable.

@@ -12,7 +12,7 @@ pub struct Parts(Vec<(String, Vec<Pattern>)>);
 impl Parts {
     pub fn new(names: &[String], config: &Config) -> Result<Self> {
         let part = |name: &String| {
-            let texts = StockNetwork::part(name, config).iter().copied().chain([name.as_str()]);
+            let texts = StockNetwork::part(name, config).into_iter().chain([name.as_str()]);
             let patterns = texts.map(Pattern::new).collect::<Result<_, _>>();
             Ok((name.clone(), patterns.map_err(|error| Error::Invalid(format!("the part `{name}`: {}", error.msg)))?))
         };

@@ -6,6 +6,7 @@ mod fine_tuning;
 mod formats;
 mod las;
 mod lasting;
+mod networks;
 mod outputs;
 mod real_data;
 mod segmenting;
