@@ -21,7 +21,7 @@ pub use candle_minkowski_nn as nn;
 pub use candle_minkowski_sparse_tensor::{
     AllReduce, Broadcast, Curve, CurveOrder, Features, Filter, FromDenseConfig, MissingCorners, Mode, Patch, Patches,
     Pooling, Precision, Profile, ProfileEntry, Profiler, Quantized, Reduction, Sample, SparseTensor, TensorField,
-    ToDenseConfig, backward, collate, sparse_quantize,
+    ToDenseConfig, backward, collate, pool_pairs, sparse_quantize,
 };
 pub use candle_nn;
 

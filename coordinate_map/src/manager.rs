@@ -199,6 +199,13 @@ impl CoordinateMapManager {
         self.map(key, queries.device())?.set().find(queries)
     }
 
+    /// For each row of `fine`, the row of `coarse` whose cell holds it, or `u32::MAX`. At tensor stride 0, the cells
+    /// are the batch items.
+    pub fn parents(&self, fine: &CoordinateMapKey, coarse: &CoordinateMapKey) -> Result<Tensor> {
+        let cells = coordinates::round_down(self.map(fine, fine.home())?.set().coordinates(), &signed(&coarse.stride))?;
+        self.find(coarse, &cells)
+    }
+
     /// The map that `key` names, on `device`. It is built from the nearest finer one; the order is the same from any.
     #[doc(hidden)]
     pub fn map(&self, key: &CoordinateMapKey, device: &Device) -> Result<Arc<CoordinateMap>> {

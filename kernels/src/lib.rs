@@ -61,6 +61,8 @@ pub mod dense;
 pub mod elementwise;
 pub mod layer_norm;
 pub mod lists;
+#[cfg(feature = "dlpack")]
+pub mod loan;
 pub mod loss;
 pub mod norm;
 pub mod optim;

@@ -1,8 +1,9 @@
 //! The memory behind tensors.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
-use candle_core::{CpuStorage, CudaStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
+use candle_core::{CpuStorage, CudaStorage, Device, InplaceOp1, Layout, Result, Storage, Tensor, bail};
 
 /// Makes the process's allocator keep what is freed, so that the next tensor does not wait for fresh pages.
 ///
@@ -26,29 +27,51 @@ pub fn take(tensor: Tensor) -> Result<Storage> {
     }
     // candle takes the strides of some empty shapes for a broadcast, which it will not change in place.
     let tensor = if tensor.elem_count() == 0 { Tensor::zeros(0, tensor.dtype(), tensor.device())? } else { tensor };
-    let taken = Take(Cell::new(None));
-    tensor.inplace_op1(&taken)?;
-    taken.0.into_inner().ok_or_else(|| crate::check::unsupported_device(tensor.device()))
+    let empty = match tensor.device() {
+        Device::Cpu => Storage::Cpu(CpuStorage::U8(Vec::new())),
+        #[cfg(feature = "cuda")]
+        Device::Cuda(device) => Storage::Cuda(crate::cuda::memory::empty_storage(device)?),
+        other => return Err(crate::check::unsupported_device(other)),
+    };
+    exchange(&tensor, ManuallyDrop::new(empty))
 }
 
-struct Take(Cell<Option<Storage>>);
+/// Puts `storage` behind a tensor, and returns what was there. After a failure, `storage` has not been dropped.
+pub(crate) fn exchange(tensor: &Tensor, storage: ManuallyDrop<Storage>) -> Result<Storage> {
+    let held = Exchange(RefCell::new(storage));
+    tensor.inplace_op1(&held).map(|()| ManuallyDrop::into_inner(held.0.into_inner()))
+}
 
-impl InplaceOp1 for Take {
+struct Exchange(RefCell<ManuallyDrop<Storage>>);
+
+impl InplaceOp1 for Exchange {
     fn name(&self) -> &'static str {
-        "take"
+        "exchange"
     }
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
-        self.0.set(Some(Storage::Cpu(std::mem::replace(storage, CpuStorage::U8(Vec::new())))));
+        let Storage::Cpu(held) = &mut **self.0.borrow_mut() else { bail!("the storage is of another device") };
+        std::mem::swap(storage, held);
         Ok(())
     }
 
-    fn cuda_fwd(&self, _storage: &mut CudaStorage, _: &Layout) -> Result<()> {
-        #[cfg(feature = "cuda")]
-        {
-            let empty = crate::cuda::memory::empty_storage(&_storage.device)?;
-            self.0.set(Some(Storage::Cuda(std::mem::replace(_storage, empty))));
-        }
+    fn cuda_fwd(&self, storage: &mut CudaStorage, _: &Layout) -> Result<()> {
+        let Storage::Cuda(held) = &mut **self.0.borrow_mut() else { bail!("the storage is of another device") };
+        std::mem::swap(storage, held);
         Ok(())
     }
+}
+
+/// The elements of the memory behind a tensor, which are none once it has been taken.
+#[cfg(feature = "dlpack")]
+pub(crate) fn len(tensor: &Tensor) -> usize {
+    let count = || {
+        with_number!(tensor.dtype(), T => match &*tensor.storage_and_layout().0 {
+            Storage::Cpu(storage) => storage.as_slice::<T>().map(<[T]>::len),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(storage) => storage.as_cuda_slice::<T>().map(|slice| slice.len()),
+            _ => Ok(0),
+        })
+    };
+    count().unwrap_or(0)
 }

@@ -120,8 +120,22 @@ impl TensorField {
     /// Gives each point the features of its voxel, at any tensor stride, or zeros if `voxels` lacks it.
     /// They are matched by coordinate, so `voxels` may belong to any manager.
     pub fn slice(&self, voxels: &SparseTensor) -> Result<Self> {
+        self.with_features(rows::spread(voxels.features(), &self.voxels_in(voxels)?)?)
+    }
+
+    /// Each point's row in `voxels`, at any tensor stride, as `u32`; `u32::MAX` where it has none.
+    pub fn voxel_rows(&self, voxels: &SparseTensor) -> Result<Tensor> {
+        raw::copy(self.voxels_in(voxels)?.group_of())
+    }
+
+    /// Pools the points of each row of `voxels`, on its map. At tensor stride 0, that is a global pooling.
+    pub fn pool_onto(&self, voxels: &SparseTensor, pooling: Pooling) -> Result<SparseTensor> {
+        voxels.with_features(rows::reduce(self.features(), self.voxels_in(voxels)?.members()?, pooling)?)
+    }
+
+    fn voxels_in(&self, voxels: &SparseTensor) -> Result<Arc<Assignment>> {
         check::device("slice", "the voxels", voxels.features(), self.features().device())?;
-        let of_point = match self.known(|key| key == voxels.key()) {
+        Ok(match self.known(|key| key == voxels.key()) {
             Some(known) => known.of_point,
             None if voxels.dimension() != self.manager().dimension() => {
                 bail!(
@@ -131,8 +145,7 @@ impl TensorField {
                 )
             }
             None => Assignment::new(voxels.map()?.set().find(&self.cells(voxels.tensor_stride())?)?, voxels.rows()),
-        };
-        self.with_features(rows::spread(voxels.features(), &of_point)?)
+        })
     }
 
     /// Like [`slice`](Self::slice), followed by the point's own channels.

@@ -14,6 +14,8 @@ mod profile;
 mod replicas;
 mod tensor;
 
+#[cfg(feature = "dlpack")]
+pub mod foreign;
 pub mod fused;
 pub mod loss;
 pub mod points;
@@ -31,6 +33,7 @@ pub use ops::broadcast::Broadcast;
 pub use ops::dense::{FromDenseConfig, ToDenseConfig};
 pub use ops::dense_conv::GridConvolution;
 pub use ops::interpolate::MissingCorners;
+pub use ops::pairs::pool_pairs;
 pub use ops::pool::Pooling;
 pub use ops::quantize::{Quantized, sparse_quantize};
 pub use profile::{Profile, ProfileEntry, Profiler};

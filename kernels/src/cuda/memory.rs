@@ -85,6 +85,9 @@ pub(super) fn address(tensor: &Tensor) -> Result<u64> {
     let Storage::Cuda(storage) = &*storage else { bail!("a CUDA kernel was given a tensor on the CPU") };
     let start = with_number!(tensor.dtype(), T => {
         let slice = storage.as_cuda_slice::<T>()?;
+        if slice.is_empty() && tensor.elem_count() > 0 {
+            bail!("a CUDA kernel was given a tensor that has given up its memory")
+        }
         slice.device_ptr(slice.stream()).0
     });
     Ok(start + (layout.start_offset() * tensor.dtype().size_in_bytes()) as u64)
@@ -131,4 +134,39 @@ pub(crate) fn read_last<T: CudaDType + DeviceRepr>(vector: &Tensor, len: usize) 
 
 pub(crate) fn empty_storage(device: &CudaDevice) -> Result<CudaStorage> {
     Ok(CudaStorage::wrap_cuda_slice(stream(device).null::<u8>().w()?, device.clone()))
+}
+
+/// Storage on memory that is someone else's, for [`give_back`] and never to be dropped.
+///
+/// # Safety
+/// The device must have `len` elements at `start` until then.
+#[cfg(feature = "dlpack")]
+pub(crate) unsafe fn borrowed<T: CudaDType>(start: u64, len: usize, device: &CudaDevice) -> Storage {
+    // SAFETY: the caller's promise.
+    Storage::Cuda(CudaStorage::wrap_cuda_slice(
+        unsafe { stream(device).upgrade_device_ptr::<T>(start, len) },
+        device.clone(),
+    ))
+}
+
+/// Frees all of a storage but its memory.
+#[cfg(feature = "dlpack")]
+pub(crate) fn give_back(storage: CudaStorage) {
+    macro_rules! leak {
+        ($($variant:ident),+) => {
+            match storage.slice {
+                $(candle_core::cuda_backend::CudaStorageSlice::$variant(slice) => _ = slice.leak(),)+
+                other => std::mem::forget(other),
+            }
+        };
+    }
+    leak!(F32, F64, F16, BF16, U8, U32, I16, I32, I64);
+}
+
+#[cfg(feature = "dlpack")]
+pub(crate) fn start(storage: &CudaStorage) -> Result<u64> {
+    with_number!(candle_core::backend::BackendStorage::dtype(storage), T => {
+        let slice = storage.as_cuda_slice::<T>()?;
+        Ok(slice.device_ptr(slice.stream()).0)
+    })
 }

@@ -21,16 +21,23 @@ pub enum MissingCorners {
 }
 
 impl SparseTensor {
-    /// The features at `f32` or `f64 [n, 1 + dimension]` positions, batch index first, as `[n, channels]`.
-    ///
-    /// A voxel's value sits on its coordinate. Positions must not ask for a gradient.
-    pub fn interpolate(&self, positions: &Tensor, missing: MissingCorners) -> Result<Tensor> {
+    /// What [`interpolate`](Self::interpolate) reads: the `u32` row of each corner around each position, or `u32::MAX`,
+    /// and its `f64` weight. Both are `[n, 2^dimension]`.
+    pub fn corners(&self, positions: &Tensor) -> Result<(Tensor, Tensor)> {
         check::device("interpolate", "the positions", positions, self.device())?;
         values::constant("interpolate", "the positions", positions)?;
         let map = self.map()?;
         let (corners, weights) = coordinates::corners("interpolate", positions, map.set().stride())?;
-        let table = map.set().find(&corners)?.reshape((positions.dim(0)?, 1 << self.dimension()))?;
-        let lists = RowMap::new(RowLists::from_table(&table, self.rows())?.with_weights(&weights)?);
+        let shape = (positions.dim(0)?, 1 << self.dimension());
+        Ok((map.set().find(&corners)?.reshape(shape)?, weights.reshape(shape)?))
+    }
+
+    /// The features at `f32` or `f64 [n, 1 + dimension]` positions, batch index first, as `[n, channels]`.
+    ///
+    /// A voxel's value sits on its coordinate. Positions must not ask for a gradient.
+    pub fn interpolate(&self, positions: &Tensor, missing: MissingCorners) -> Result<Tensor> {
+        let (table, weights) = self.corners(positions)?;
+        let lists = RowMap::new(RowLists::from_table(&table, self.rows())?.with_weights(&weights.flatten_all()?)?);
         rows::reduce(
             self.features(),
             &lists,

@@ -11,6 +11,7 @@ pub(crate) mod elementwise;
 mod grid;
 mod group_norm;
 pub(crate) mod interpolate;
+pub(crate) mod pairs;
 mod partition;
 pub(crate) mod pool;
 mod prune;

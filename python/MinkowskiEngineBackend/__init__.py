@@ -1,0 +1,1 @@
+"""Where MinkowskiEngine has its compiled half."""
