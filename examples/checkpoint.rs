@@ -3,7 +3,7 @@
 //!     cargo run --release --example checkpoint -- weights.pth 34C
 //!
 //! Without arguments it first trains a narrow network for a moment, and saves that in MinkowskiEngine's layout.
-//! `--export FOLDER` keeps that file, with a scene and its logits, for `benchmarks/peers/parity.py`.
+//! `--export FOLDER` at the end keeps that file, and the scene with its logits, for a comparison in Python.
 
 use candle_minkowski::SparseTensor;
 use candle_minkowski::candle_core::{DType, Device, Result, Tensor};
@@ -36,20 +36,20 @@ fn train(config: &MinkUNetConfig, device: &Device) -> Result<Weights> {
 
 fn main() -> Result<()> {
     let (device, scratch) = (Device::cuda_if_available(0)?, tempfile::tempdir()?);
-    let (folder, given) = match &std::env::args().collect::<Vec<_>>()[1..] {
-        [] => (scratch.path().to_owned(), None),
-        [flag, folder] if flag == "--export" => (folder.into(), None),
-        [path, name] => (scratch.path().to_owned(), Some((path.into(), MinkUNetConfig::named(name)?))),
-        _ => candle_core::bail!("give a checkpoint and the name of its MinkUNet, `--export FOLDER`, or nothing"),
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let (given, folder) = match &arguments[..] {
+        [given @ .., flag, folder] if flag == "--export" => (given, folder.into()),
+        given => (given, scratch.path().to_owned()),
     };
+    std::fs::create_dir_all(&folder)?;
     let (path, config) = match given {
-        Some(given) => given,
-        None => {
+        [path, name] => (path.into(), MinkUNetConfig::named(name)?),
+        [] => {
             let (path, config) = (folder.join("unet.safetensors"), MinkUNetConfig::new([1; 8], [8; 8]).stem(8, 5));
-            std::fs::create_dir_all(&folder)?;
             train(&config, &device)?.write(&path)?;
             (path, config)
         }
+        _ => candle_core::bail!("give a checkpoint and the name of its MinkUNet, or nothing"),
     };
 
     let weights = Weights::read(path)?;

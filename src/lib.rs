@@ -38,5 +38,7 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/models.md")]
 #[doc = include_str!("../docs/points.md")]
+#[doc = include_str!("../docs/python.md")]
+#[doc = include_str!("../docs/transformers.md")]
 #[doc = include_str!("../tests/released.md")]
 struct Manual;

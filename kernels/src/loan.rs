@@ -42,7 +42,8 @@ pub fn gpu_of(given: &Dlpack) -> Result<Option<usize>> {
 fn describe(given: &Dlpack, device: &Device) -> Result<(DType, Vec<usize>, Option<ManuallyDrop<Storage>>)> {
     let own = given.validate().map_err(Error::wrap)?;
     let DLDataType { code, bits, lanes } = own.dtype();
-    let is_it = |&(dtype, known): &(DType, _)| known == code && 8 * dtype.size_in_bytes() == usize::from(bits) && lanes == 1;
+    let is_it =
+        |&(dtype, known): &(DType, _)| known == code && 8 * dtype.size_in_bytes() == usize::from(bits) && lanes == 1;
     let Some((dtype, _)) = TYPES.into_iter().find(is_it) else {
         bail!("tensors must hold floats, bytes or signed integers of 16 to 64 bits")
     };
@@ -52,7 +53,9 @@ fn describe(given: &Dlpack, device: &Device) -> Result<(DType, Vec<usize>, Optio
     if len == 0 {
         return Ok((dtype, shape, None));
     }
-    if !own.is_compact().map_err(Error::wrap)?
+    // The stride of an axis of length 1 may be anything, which candle allows for too.
+    let strides = own.strides_or_compact().map_err(Error::wrap)?.iter().map(|&stride| stride as usize).collect();
+    if !candle_core::Layout::new(Vec::clone(&shape).into(), strides, 0).is_contiguous()
         || !start.addr().is_multiple_of(dtype.size_in_bytes())
         || gpu_of(given)? != place
     {

@@ -1,5 +1,7 @@
 """Between torch's tensors and autograd, and the engine."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

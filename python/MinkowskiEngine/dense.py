@@ -1,5 +1,7 @@
 """To and from torch's own tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

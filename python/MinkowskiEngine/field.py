@@ -1,5 +1,7 @@
 """Features on points."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +43,7 @@ class TensorField(Tensor):
     def coordinate_field_map_key(self) -> CoordinateMapKey:
         return self.coordinate_key
 
-    def _with(self, features: torch.Tensor) -> "TensorField":
+    def _with(self, features: torch.Tensor) -> TensorField:
         return TensorField(features, None, 1, self.coordinate_key, self._manager, self.quantization_mode)
 
     def _rows(self) -> Points:

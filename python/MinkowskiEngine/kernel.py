@@ -1,5 +1,7 @@
 """The regions that kernels cover."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +32,7 @@ class KernelGenerator:
         self.region_offsets = torch.as_tensor([] if region_offsets is None else region_offsets, dtype=torch.int32)
         self.axis_types, self.dimension, self.expand_coordinates = axis_types, dimension, expand_coordinates
         self.kernel_volume = self._region().volume
+        self.requires_strided_coordinates = all(step == 1 for step in self.kernel_stride)
 
     def _region(self) -> Region:
         offsets = self.region_offsets.tolist() if self.region_type == RegionType.CUSTOM else None
@@ -52,7 +55,7 @@ class KernelRegion(NamedTuple):
     kernel_dilation: Any
     region_type: RegionType
     offset: Any
-    D: int
+    dimension: int
 
 
 def get_kernel_volume(region_type: int, kernel_size: Any, region_offset: Any, axis_types: Any, dimension: int) -> int:

@@ -1,5 +1,7 @@
 """The names of coordinate maps."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 

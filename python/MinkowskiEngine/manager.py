@@ -4,6 +4,8 @@ A map has the name of the one that it is strided from. An inserted or generated 
 at its tensor stride, and a transposed op lands on whichever has it.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
@@ -118,6 +120,9 @@ class CoordinateManager:
         items = self.get_coordinate_field(key)[:, :1].int().unique(dim=0)
         return self._origin(self._engine.insert(lent(torch.nn.functional.pad(items, (0, self.D))), [0] * self.D)[1])
 
+    def get_unique_coordinate_map_key(self, tensor_stride: Any) -> CoordinateMapKey:
+        return self._key(tensor_stride)
+
     def size(self, coordinate_map_key: CoordinateMapKey) -> int:
         return self._map(coordinate_map_key).rows
 
@@ -168,6 +173,8 @@ class CoordinateManager:
         """The voxel of each point that has one, and that point."""
         return _pairs(all_taken(self._points(field_map_key).voxel_rows(self._on_grid(sparse_map_key)))[0])
 
+    get_field_to_sparse_map = field_to_sparse_map
+
     def origin_map(self, key: CoordinateMapKey) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The batch indices up to the largest, and the rows of each."""
         return _by_item(self.get_coordinates(key))
@@ -196,6 +203,5 @@ def _pairs(rows: torch.Tensor) -> Pair:
 def _by_item(coordinates: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
     items = coordinates[:, 0].long()
     counts = items.bincount().tolist()
-    return torch.arange(len(counts), device=items.device), list(
-        items.argsort(stable=True).split(counts)
-    ) if counts else []
+    rows = list(items.argsort(stable=True).split(counts)) if counts else []
+    return torch.arange(len(counts), device=items.device), rows

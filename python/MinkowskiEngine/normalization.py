@@ -1,5 +1,7 @@
 """Batch and instance norms."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
@@ -21,7 +23,8 @@ def _is_ordinary(norm: Any, features: torch.Tensor) -> bool:
         type(norm) is nn.BatchNorm1d
         and "forward" not in vars(norm)
         and not any(getattr(norm, name) for name in hooks)
-        and all(part is not None for part in (norm.weight, norm.bias, norm.running_mean, norm.momentum))
+        and all(part is not None for part in (norm.weight, norm.bias, norm.momentum))
+        and norm.running_mean is not None
         and norm.track_running_stats
         and norm.running_mean.dtype == (torch.float64 if features.dtype == torch.float64 else torch.float32)
         and len(features) > 1

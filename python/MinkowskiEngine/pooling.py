@@ -1,5 +1,7 @@
 """Local and global pooling."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 

@@ -1,5 +1,7 @@
 """What sparse tensors and fields have in common."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any, TypeVar
 
@@ -158,13 +160,13 @@ class Tensor:
     def detach(self: Rows) -> Rows:
         return self._become(self.F.detach())
 
-    def _require_manager_of(self, other: "Tensor") -> None:
+    def _require_manager_of(self, other: Tensor) -> None:
         if other._manager is not self._manager:
             raise ValueError(
                 "tensors that meet must share one coordinate manager: pass `coordinate_manager=` to the second"
             )
 
-    def _features_of(self, other: "Tensor | torch.Tensor") -> torch.Tensor:
+    def _features_of(self, other: Tensor | torch.Tensor) -> torch.Tensor:
         """Those of an operand that must have the same rows."""
         if not isinstance(other, Tensor):
             return other

@@ -1,5 +1,7 @@
 """Whether new tensors share one coordinate manager."""
 
+from __future__ import annotations
+
 from .common import SparseTensorOperationMode
 from .manager import CoordinateManager
 

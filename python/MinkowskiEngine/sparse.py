@@ -1,5 +1,7 @@
 """The sparse tensor."""
 
+from __future__ import annotations
+
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -59,10 +61,10 @@ class SparseTensor(Tensor):
     def coordinate_map_key(self) -> CoordinateMapKey:
         return self.coordinate_key
 
-    def _on(self, features: torch.Tensor, key: CoordinateMapKey) -> "SparseTensor":
+    def _on(self, features: torch.Tensor, key: CoordinateMapKey) -> SparseTensor:
         return SparseTensor(features, coordinate_map_key=key, coordinate_manager=self._manager)
 
-    def _with(self, features: torch.Tensor) -> "SparseTensor":
+    def _with(self, features: torch.Tensor) -> SparseTensor:
         return self._on(features, self.coordinate_key)
 
     def _rows(self) -> Map:
@@ -75,7 +77,7 @@ class SparseTensor(Tensor):
     def _batchwise_row_indices(self) -> list[torch.Tensor]:
         return self._manager.origin_map(self.coordinate_key)[1]
 
-    def _combined(self, name: str, other: Any) -> "SparseTensor":
+    def _combined(self, name: str, other: Any) -> SparseTensor:
         if not isinstance(other, SparseTensor) or other.coordinate_key == self.coordinate_key:
             return super()._combined(name, other)
         self._require_manager_of(other)
@@ -124,10 +126,10 @@ class SparseTensor(Tensor):
         op = Op.interpolate(self._manager._on_grid(self.coordinate_key))
         return _bridge.plain(op, self.F, query_coordinates.detach())
 
-    def interpolate(self, X: "TensorField") -> "TensorField":
+    def interpolate(self, X: TensorField) -> TensorField:
         return X._with(self.features_at_coordinates(X._manager.get_coordinate_field(X.coordinate_key)))
 
-    def slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+    def slice(self, X: TensorField | SparseTensor) -> TensorField:
         """Gives each point of a field, or each row that a tensor was made of, the features of its voxel."""
         from .field import TensorField
 
@@ -137,6 +139,6 @@ class SparseTensor(Tensor):
             return X._with(self.F[X.inverse_mapping(self.coordinate_key)])
         return X._with(_bridge.plain(Op.slice(X._rows(), self._manager._on_grid(self.coordinate_key)), self.F))
 
-    def cat_slice(self, X: "TensorField | SparseTensor") -> "TensorField":
+    def cat_slice(self, X: TensorField | SparseTensor) -> TensorField:
         sliced, own = self.slice(X), X.F[X.inverse_mapping] if isinstance(X, SparseTensor) else X.F
         return sliced._with(torch.cat([sliced.F, own], 1))

@@ -1,5 +1,7 @@
 """Where the output of a convolution or a local pooling lies."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -21,7 +21,8 @@ const KEY: &str = "candle-minkowski";
 
 pub type Tensors = BTreeMap<String, Tensor>;
 
-/// What an archive says about its tensors.
+/// What an archive says about its tensors. It holds no floats: JSON may read one back with another last bit, and the
+/// checksum would then differ.
 pub trait Description: Serialize + DeserializeOwned {
     /// What this kind of file is called, in the file and in messages.
     const KIND: &str;

@@ -57,6 +57,7 @@ fn info_and_preset_print_what_programs_can_read() {
     let expected = json!({
         "points": 3, "finite_points": 2, "min": [1.0, 0.0, 3.0], "max": [4.0, 2.0, 6.0], "units": "unstated",
         "fields": ["x", "y", "z", "label"], "labels": { "5": 2, "7": 1 },
+        "file": "a.csv", "density": null, "coordinate_system": null,
     });
     assert_eq!(here.succeeds("info a.csv --json").json(), expected);
     assert_eq!(Config::from_toml(&here.succeeds("preset indoor").stdout).unwrap(), Config::preset(Preset::Indoor));

@@ -101,8 +101,7 @@ fn names_cannot_steer_the_terminal() {
     let here = Workspace::new();
     here.write("towns/a\x1b[2J\nb.laz", here.read("towns/1.laz"));
     here.write("towns/c.csv", "x,y,z,\"\x1b[2J\nd\"\n1,2,3,4\n");
-    let segment = here.command(crate::workspace::BINARY, "segment towns -o out").output().unwrap();
-    let (segment, info) = (crate::workspace::Printed::expect(segment, false), here.succeeds("info towns/c.csv"));
+    let (segment, info) = (here.succeeds("segment towns -o out"), here.succeeds("info towns/c.csv"));
     for text in [segment.stdout, segment.stderr, info.stdout] {
         assert!(text.contains(r"\u{1b}[2J\n") && !text.contains('\x1b'), "{text}");
     }

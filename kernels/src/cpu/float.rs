@@ -25,6 +25,8 @@ pub(crate) trait Real: Float<Wide = Self> {
     fn ln(self) -> Self;
     fn ln_1p(self) -> Self;
     fn tanh(self) -> Self;
+    /// The greater of the two, or the one that is a number.
+    fn greater(self, other: Self) -> Self;
     /// `2^self` for a value that is not positive, or in `f32` `2^-64` if that is more, which keeps denormals away.
     fn exp2_of_negative(self) -> Self;
     /// The share of a standard normal distribution below this value.
@@ -75,6 +77,11 @@ macro_rules! real {
             #[inline(always)]
             fn sqrt(self) -> Self {
                 self.sqrt()
+            }
+
+            #[inline(always)]
+            fn greater(self, other: Self) -> Self {
+                self.max(other)
             }
 
             fn exp(self) -> Self {

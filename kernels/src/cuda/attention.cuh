@@ -18,7 +18,11 @@ struct Patch {
 template <class T, int PADDED> struct Attention {
   using W = WideOf<T>;
   using Head = Strip<T, PADDED>;
-  static constexpr int OTHERS = sizeof(T) == 2 ? 64 : 32, CHUNK = 16 / sizeof(T);
+  // The more registers a head takes, the fewer are left for scores. The widest sum their gradients in several passes.
+  static constexpr int HEAD_BYTES = PADDED * sizeof(W), CHUNK = 16 / sizeof(T);
+  static constexpr int OTHERS = HEAD_BYTES > 256 ? 8 : HEAD_BYTES > 128 ? (sizeof(T) == 8 ? 16 : 32) : sizeof(T) == 2 ? 64 : 32;
+  static constexpr int SUMMED = HEAD_BYTES > 256 ? PADDED / 4 : PADDED;
+  using Sums = Strip<T, SUMMED>;
   using Scores = Strip<T, OTHERS>;
 
   const T *qkv;
@@ -86,10 +90,15 @@ template <class T, int PADDED> struct Attention {
     return head;
   }
 
-  __device__ void store(Columns<T> to, const Own &own, Head &head, W factor) const {
-    head.for_each([&](W value, int row, u32 column) {
-      if (own.rows[row] != MISSING && column < width) to.start[own.rows[row] * to.pitch + column] = value * factor;
+  template <class Part> __device__ void store(Columns<T> to, const Own &own, Part &part, W factor, u32 from) const {
+    part.for_each([&](W value, int row, u32 column) {
+      if (own.rows[row] != MISSING && from + column < width) to.start[own.rows[row] * to.pitch + from + column] = value * factor;
     });
+  }
+
+  // One part of the other rows, from a column on.
+  __device__ static auto columns_of(const Others &others, int part, u32 from) {
+    return (const T(*)[PADDED + CHUNK])&others.parts[part][0][from];
   }
 
   // Fills `others` with the `count` places from `first` on, and zeros.
@@ -152,15 +161,16 @@ template <class T, int PADDED> struct Attention {
       if (own.rows[row] != MISSING && threadIdx.x % 4 == 0) divisors[blockIdx.y * rows + own.places[row]] = top[row] + log(total[row]);
     }
     sums.for_each([&](W &sum, int row, u32) { sum /= total[row]; });
-    store(part(out, 0, 1), own, sums, 1);
+    store(part(out, 0, 1), own, sums, 1, 0);
   }
 
   // Also leaves each query's mean of its weights' gradients, and its share of the table's, which starts at zero.
-  __device__ void query_gradient(const T *output, const T *gradient, const W *divisors, W *means, W *shares, T *out) const {
+  __device__ void query_gradient(u32 from, const T *output, const T *gradient, const W *divisors, W *means, W *shares, T *out) const {
     Others &others = shared();
     if (first_place() >= patch().end) return;
     const Own own = this->own();
-    Head queries = load(part(qkv, 0, 3), own), upstream = load(part(gradient, 0, 1), own), sums;
+    Head queries = load(part(qkv, 0, 3), own), upstream = load(part(gradient, 0, 1), own);
+    Sums sums;
     W mean[2] = {}, divisor[2] = {};
     Columns<const T> outputs = part(output, 0, 1);
     upstream.for_each([&](W value, int row, u32 column) {
@@ -180,25 +190,26 @@ template <class T, int PADDED> struct Attention {
       weights.for_each([&](W &weight, int row, u32) { weight = exponential(weight - divisor[row]); });
       slopes.for_each([&](W &slope, int row, u32) { slope -= mean[row]; });
       slopes.scale(weights);
-      sums.template add<false>(slopes, others.parts[0]);
+      sums.template add<false>(slopes, columns_of(others, 0, from));
       // The four lanes of a row take turns.
 #pragma unroll 1
-      for (u32 turn = 0; table && turn < 4; turn++, __syncwarp())
+      for (u32 turn = 0; table && from == 0 && turn < 4; turn++, __syncwarp())
         slopes.for_each([&](W slope, int row, u32 other) {
           if (threadIdx.x % 4 != turn || own.rows[row] == MISSING || other >= count) return;
           W *share = shares + (u64)own.places[row] * (6 * reach + 3) * heads();
           for (int axis = 0; axis < 3; axis++) share[entry(axis, own.cells[row][axis] - others.cells[other][axis])] += slope;
         });
     }
-    store(part(out, 0, 3), own, sums, unit());
+    store(part(out, 0, 3), own, sums, unit(), from);
   }
 
   // The own rows are keys: for the queries of their patch, and for those of the next if it borrows them.
-  __device__ void key_gradient(const T *gradient, const W *divisors, const W *means, T *out) const {
+  __device__ void key_gradient(u32 from, const T *gradient, const W *divisors, const W *means, T *out) const {
     Others &others = shared();
     if (first_place() >= patch().end) return;
     const Own own = this->own();
-    Head keys = load(part(qkv, 1, 3), own), values = load(part(qkv, 2, 3), own), of_keys, of_values;
+    Head keys = load(part(qkv, 1, 3), own), values = load(part(qkv, 2, 3), own);
+    Sums of_keys, of_values;
     for (u32 number = blockIdx.x / tiles; number < min(blockIdx.x / tiles + 2, patch_count); number++) {
       const Patch reader = patches[number];
       if (reader.first_key >= min(first_place() + OWN_ROWS, patch().end)) break;
@@ -217,12 +228,12 @@ template <class T, int PADDED> struct Attention {
         });
         slopes.for_each([&](W &slope, int, u32 other) { slope -= others.means[other]; });
         slopes.scale(weights);
-        of_keys.template add<false>(slopes, others.parts[0]);
-        of_values.template add<false>(weights, others.parts[1]);
+        of_keys.template add<false>(slopes, columns_of(others, 0, from));
+        of_values.template add<false>(weights, columns_of(others, 1, from));
       }
     }
-    store(part(out, 1, 3), own, of_keys, unit());
-    store(part(out, 2, 3), own, of_values, 1);
+    store(part(out, 1, 3), own, of_keys, unit(), from);
+    store(part(out, 2, 3), own, of_values, 1, from);
   }
 };
 
@@ -232,5 +243,7 @@ template <class T, int PADDED> struct Attention {
 
 #define FORWARD(padded) Attention<T, padded>{HEADS_ARGUMENTS}.forward(out, divisors)
 #define BACKWARD(padded)                                                                                           \
-  if (Attention<T, padded> attention{HEADS_ARGUMENTS}; of_keys) attention.key_gradient(gradient, divisors, means, out); \
-  else attention.query_gradient(output, gradient, divisors, means, shares, out)
+  Attention<T, padded> attention{HEADS_ARGUMENTS};                                                                 \
+  _Pragma("unroll 1") for (u32 from = 0; from < padded; from += attention.SUMMED)                                  \
+    if (of_keys) attention.key_gradient(from, gradient, divisors, means, out);                                     \
+    else attention.query_gradient(from, output, gradient, divisors, means, shares, out)

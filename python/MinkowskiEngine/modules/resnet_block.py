@@ -1,5 +1,7 @@
 """The blocks of ResNets and MinkUNets."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import nn
@@ -27,8 +29,9 @@ class _Block(nn.Module):
     ) -> None:
         super().__init__()
         layers = self._layers(planes, stride, dilation)
-        for number, (channels, *window) in enumerate(layers, 1):
-            self.add_module(f"conv{number}", MinkowskiConvolution(inplanes, channels, *window, dimension=dimension))
+        for number, (channels, size, step, gap) in enumerate(layers, 1):
+            conv = MinkowskiConvolution(inplanes, channels, size, step, gap, dimension=dimension)
+            self.add_module(f"conv{number}", conv)
             self.add_module(f"norm{number}", MinkowskiBatchNorm(channels, momentum=bn_momentum))
             inplanes = channels
         self.relu, self.downsample, self._depth = MinkowskiReLU(inplace=True), downsample, len(layers)
@@ -57,4 +60,4 @@ class Bottleneck(_Block):
     expansion = 4
 
     def _layers(self, planes: int, stride: Any, dilation: Any) -> list[tuple[Any, ...]]:
-        return [(planes, 1), (planes, 3, stride, dilation), (planes * self.expansion, 1)]
+        return [(planes, 1, 1, 1), (planes, 3, stride, dilation), (planes * self.expansion, 1, 1, 1)]

@@ -1,5 +1,7 @@
 """Blocks with squeeze-and-excitation."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import nn

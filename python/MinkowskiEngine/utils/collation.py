@@ -1,5 +1,7 @@
 """Joining samples into a batch."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from itertools import accumulate
@@ -12,7 +14,7 @@ import torch
 def as_tensor(values: Any) -> torch.Tensor:
     """torch cannot share an array that is read-only or runs backwards."""
     return (
-        torch.from_numpy(np.require(values, requirements="CW"))
+        torch.from_numpy(np.require(values, requirements=["C", "W"]))
         if isinstance(values, np.ndarray)
         else torch.as_tensor(values)
     )

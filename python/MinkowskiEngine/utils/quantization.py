@@ -28,7 +28,7 @@ def sparse_quantize(
     coordinates: Any,
     features: Any = None,
     labels: Any = None,
-    ignore_label: int | None = None,
+    ignore_label: int = -100,
     return_index: bool = False,
     return_inverse: bool = False,
     return_maps_only: bool = False,
@@ -37,20 +37,14 @@ def sparse_quantize(
 ) -> Any:
     """The voxels in order of first occurrence, then whichever apply of features, labels, index and inverse.
 
-    A voxel has the features and the label of its first point. If an `ignore_label` is given, a voxel whose points
-    disagree on their one integer label has that.
+    A voxel has the features and the label of its first point. As in MinkowskiEngine 0.5.4, with whose labels programs
+    were tuned, `ignore_label` changes nothing: `quantize_label` gives it to the voxels whose points disagree.
     """
-    own = None if labels is None else as_tensor(labels)
-    votes = ignore_label is not None and own is not None and own.numel() == len(own) and not own.is_floating_point()
     size = 1.0 if quantization_size is None else quantization_size
-    voxels, index, inverse, *voted = _voxels(
-        as_tensor(coordinates).to(device), size, own if votes else None, ignore_label or 0
-    )
+    voxels, index, inverse = _voxels(as_tensor(coordinates).to(device), size)
     if return_maps_only:
         return (index, inverse) if return_inverse else index
     results = [voxels, *(given[_like(given, index)] for given in (features, labels) if given is not None)]
-    if voted:
-        results[-1][...] = _like(labels, voted[0].reshape(results[-1].shape))
     results += [index] * return_index + [inverse] * return_inverse
     return tuple(results) if len(results) > 1 else voxels
 

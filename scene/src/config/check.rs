@@ -80,6 +80,8 @@ impl Config {
         within("training.checkpoint_every", training.checkpoint_every, 0..=1_000_000_000)?;
         within("training.validate_every", training.validate_every, 0..=1_000_000_000)?;
 
+        let tolerance = self.segmenting.ground_tolerance;
+        ensure!((0.0..=10.0).contains(&tolerance), "segmenting.ground_tolerance must be from 0 to 10, not {tolerance}");
         match self.segmenting.vegetation_breaks[..] {
             [] => {}
             [low, high] if 0.0 <= low && low <= high => {}

@@ -1,6 +1,7 @@
 //! The entries of a config's lists: heads, groups of labels, groups of parameters and distortions.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
@@ -71,14 +72,22 @@ pub struct LabelGroup {
     pub(crate) name: String,
     #[serde(default)]
     pub(crate) files: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) odds: Option<NonZeroU16>,
     /// The keys of TOML are text.
+    #[serde(default)]
     pub(crate) codes: BTreeMap<String, Vec<String>>,
 }
 
 impl LabelGroup {
     /// A group that changes nothing yet. A cloud joins it by [its name](crate::PointCloud::set_label_group).
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), files: Vec::new(), codes: BTreeMap::new() }
+        Self { name: name.into(), files: Vec::new(), odds: None, codes: BTreeMap::new() }
+    }
+
+    /// Training draws crops from its clouds this many times as often as it would otherwise.
+    pub fn odds(self, odds: NonZeroU16) -> Self {
+        Self { odds: Some(odds), ..self }
     }
 
     /// Files also join it if the end of their path, or of a folder above them, matches one of these patterns.

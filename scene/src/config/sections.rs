@@ -197,6 +197,9 @@ pub struct Segmenting {
     pub vegetation_breaks: Vec<f64>,
     /// Give the codes 7 and 18 to strays far below and above the ground. They count as the class of code 1.
     pub mark_noise: bool,
+    /// Below [`Survey::full_density`], the ground between its points is known only roughly, and whatever lies as near
+    /// to it is ground too. That distance grows with the spacing of the points, up to this.
+    pub ground_tolerance: f64,
 }
 
 impl Default for Segmenting {
@@ -208,6 +211,7 @@ impl Default for Segmenting {
             all_points: false,
             vegetation_breaks: Vec::new(),
             mark_noise: false,
+            ground_tolerance: 0.0,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! From the network's classes to the codes that surveyors deliver: vegetation by its height, and noise.
+//! From the network's classes to the codes that surveyors deliver: ground, vegetation by its height, and noise.
 
 use hashbrown::{HashMap, HashSet};
 
@@ -15,6 +15,8 @@ use crate::{Config, PointCloud, Prediction, Result};
 const NOISE_HEIGHTS: [f32; 3] = [-1.5, 35.0, 130.0];
 /// The side of the cubes in which a point looks for company, in metres at full density.
 const COMPANY_REACH: f64 = 4.0;
+/// Metres by which the ground is less certain for each unit of a district's scale.
+const DOUBT: f64 = 0.25;
 /// A district of fewer points than this, with nothing around it, is no land at all.
 const FEWEST_POINTS: usize = 10;
 
@@ -32,7 +34,7 @@ fn vegetation_classes(config: &Config) -> Vec<usize> {
 pub fn finish(prediction: &mut Prediction, cloud: &PointCloud, excluded: &Excluded, keeps_heights: bool) -> Result<()> {
     let config = prediction.config.clone();
     let (settings, banded) = (&config.segmenting, banded_classes(&config));
-    if banded.is_empty() && !settings.mark_noise && !keeps_heights {
+    if banded.is_empty() && !settings.mark_noise && settings.ground_tolerance == 0.0 && !keeps_heights {
         return Ok(());
     }
     let (metres, all) = taking_part(cloud, excluded)?;
@@ -54,6 +56,8 @@ pub fn finish(prediction: &mut Prediction, cloud: &PointCloud, excluded: &Exclud
                 .or((is_loose && crowd.is_above(position, height, is_other)).then_some(HIGH_NOISE));
             code.filter(|_| settings.mark_noise).map(|code| (other.unwrap_or(class), code))
         };
+        let tolerance = (DOUBT * (district.scale - 1.0)).min(settings.ground_tolerance) as f32;
+        let ground = |height: f32| config.class_of(GROUND).filter(|_| height.abs() < tolerance).zip(Some(GROUND));
         let band = |class: usize, height: f32| {
             let code = VEGETATION[settings.vegetation_breaks.iter().filter(|&&from| f64::from(height) >= from).count()];
             let can_tell = banded.contains(&class) && !height.is_nan();
@@ -63,8 +67,9 @@ pub fn finish(prediction: &mut Prediction, cloud: &PointCloud, excluded: &Exclud
             let (index, class) = (point as usize, prediction.classes[point as usize]);
             prediction.heights.iter_mut().for_each(|heights| heights[index] = height);
             if class != NO_CLASS
-                && let Some((class, code)) =
-                    noise(class.into(), metres.at(point), height).or_else(|| band(class.into(), height))
+                && let Some((class, code)) = noise(class.into(), metres.at(point), height)
+                    .or_else(|| ground(height))
+                    .or_else(|| band(class.into(), height))
             {
                 (prediction.classes[index], prediction.codes[index]) = (class as u8, code);
             }

@@ -101,8 +101,9 @@ impl Loading<'_> {
     ) -> Result<()> {
         let config = &self.trainer.config;
         let (labels, excluded) = (labels_of(cloud, config)?, Excluded::new(cloud, config, all_points));
+        let odds = group_of(cloud, config)?.and_then(|group| group.odds).map_or(1.0, |odds| odds.get().into());
         // The cloud as it was flown is not to be drowned by its variants.
-        let weight = 1.0 + config.augmentation.variants as f64 / 4.0;
+        let weight = odds * (1.0 + config.augmentation.variants as f64 / 4.0);
         let targets = self.add(cloud, &labels, &excluded, weight)?;
         let own = taking_part(cloud, &excluded)?.1.own;
         self.builder.record(cloud, own.into_iter().map(|point| labels[point as usize]), &targets);

@@ -38,7 +38,7 @@ fn labels(points: &[Point]) -> Result<Vec<u16>> {
 }
 
 fn iou(points: &[Point], labels: &[u16], code: u8) -> f64 {
-    let both = points.iter().zip(labels).map(|(point, &label)| [point.1 == code, label == code.into()]);
+    let both = points.iter().zip(labels).map(|(point, &label)| [point.1 == code, label == u16::from(code)]);
     both.clone().filter(|&is| is == [true; 2]).count() as f64 / both.filter(|&is| is != [false; 2]).count() as f64
 }
 

@@ -143,11 +143,12 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
         widest(
             #[inline(always)]
             || {
-                // Several keys at once, so that no comparison waits for the last.
+                // Several keys at once, so that no comparison waits for the last. With `larger`, the loop would become
+                // masked stores, which are slow on AMD's cores.
                 let mut tops = [R::from_f64(f64::NEG_INFINITY); MOST];
                 for run in scores[..len.next_multiple_of(4) * tile].as_chunks::<MOST>().0 {
                     for lane in 0..MOST {
-                        tops[lane] = larger(tops[lane], run[lane]);
+                        tops[lane] = tops[lane].greater(run[lane]);
                     }
                 }
                 let tops = std::hint::black_box(tops);
