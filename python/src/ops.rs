@@ -13,13 +13,14 @@ use crate::maps::{Manager, Map, Points, Region};
 
 /// An output, and its map if it has one.
 type Outcome = Result<(Tensor, Option<Map>)>;
+type Compute = dyn Fn(&[Tensor]) -> Outcome + Send + Sync;
 
 #[pyclass(frozen)]
 pub struct Op {
     /// How many of its inputs, from the first, the backward pass reads.
     #[pyo3(get)]
     reads: usize,
-    compute: Box<dyn Fn(&[Tensor]) -> Outcome + Send + Sync>,
+    compute: Box<Compute>,
 }
 
 #[pyclass(frozen)]

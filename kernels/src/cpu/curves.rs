@@ -10,7 +10,7 @@ use crate::View;
 use crate::types::curves::Curve;
 
 /// Bit `i` goes to bit `3 * i`.
-fn spread(value: u32) -> u64 {
+pub(super) fn spread(value: u32) -> u64 {
     let steps = [
         (32, 0x001f_0000_0000_ffff),
         (16, 0x001f_0000_ff00_00ff),

@@ -24,6 +24,7 @@ pub struct Place {
 
 impl Place {
     /// The same, with its height counted from a surface.
+    #[inline]
     pub fn above(self, surface: &Raster) -> Self {
         Self { z: self.z - surface.sample(self.at), ..self }
     }
@@ -39,6 +40,7 @@ impl Grid {
         Self { origin, cell, size: [0, 1].map(|axis| ((max[axis] - origin[axis]) / cell) as usize + 1) }
     }
 
+    #[inline]
     pub fn place(&self, position: Vector) -> Place {
         let cells = [0, 1].map(|axis| (position[axis] - self.origin[axis]) / self.cell);
         let [column, row] = [0, 1].map(|axis| (cells[axis] as usize).min(self.size[axis] - 1));

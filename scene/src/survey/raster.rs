@@ -33,12 +33,14 @@ impl Raster {
     }
 
     /// The nearest cell.
+    #[inline]
     pub fn clamped(&self, x: isize, y: isize) -> f32 {
         let [x, y] = [(x.max(0) as usize).min(self.size[0] - 1), (y.max(0) as usize).min(self.size[1] - 1)];
         self.values[y * self.size[0] + x]
     }
 
     /// Bilinear between the centres of cells, and on beyond the outer ones.
+    #[inline]
     pub fn sample(&self, [x, y]: [f32; 2]) -> f32 {
         let [left, top] =
             [(x, 0), (y, 1)].map(|(at, axis)| (at as usize).min(self.size[axis].saturating_sub(2)) as isize);

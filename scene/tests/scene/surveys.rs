@@ -90,6 +90,21 @@ fn a_roof_of_a_hundred_metres_is_a_building() -> Result<()> {
 }
 
 #[test]
+fn the_tolerance_of_the_ground_grows_with_the_spacing() -> Result<()> {
+    let mut segmenter = built_in()?;
+    let mut not_ground = |points: &[Point], tolerance| -> Result<usize> {
+        let mut settings = segmenter.config().segmenting.clone();
+        settings.ground_tolerance = tolerance;
+        segmenter.set_segmenting(settings)?;
+        Ok(segmenter.segment(&cloud_of(points)?)?.codes().filter(|&code| code != 2).count())
+    };
+    let (dense, sparse) = (town(1), Vec::from_iter(town(8).into_iter().step_by(61)));
+    assert_eq!(not_ground(&dense, 2.0)?, not_ground(&dense, 0.0)?);
+    assert!(not_ground(&sparse, 2.0)? < not_ground(&sparse, 0.0)?);
+    Ok(())
+}
+
+#[test]
 fn bare_earth_stays_ground() -> Result<()> {
     let points = Vec::from_iter(town(2).into_iter().filter(|point| point.1 == 2));
     assert!(iou(&points, &labels(&points)?, 2) > 0.98);

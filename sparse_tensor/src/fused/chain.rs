@@ -22,7 +22,7 @@ pub(super) struct Chain {
 pub(super) enum Bypass {
     None,
     Input(usize),
-    Projected(Link),
+    Projected(Box<Link>),
 }
 
 /// A [`Stage`].
@@ -93,14 +93,14 @@ impl Chain {
             Shortcut::None => Bypass::None,
             Shortcut::Input => Bypass::Input(input),
             Shortcut::Given(tensor) => Bypass::Input(to.add(tensor)),
-            Shortcut::Projected(stage) => Bypass::Projected(Link::new(stage, &mode, to)?),
+            Shortcut::Projected(stage) => Bypass::Projected(Box::new(Link::new(stage, &mode, to)?)),
         };
         Ok(Self { mode, links, bypass })
     }
 
     /// Packs the live kernels of all links at once, where the device gains by that.
     pub(super) fn pack_kernels(&mut self, operands: &[Tensor], has_gradient: bool) -> Result<()> {
-        let projection = if let Bypass::Projected(link) = &mut self.bypass { Some(link) } else { None };
+        let projection = if let Bypass::Projected(link) = &mut self.bypass { Some(&mut **link) } else { None };
         let products = self.links.iter_mut().chain(projection).filter_map(|link| link.product.as_mut());
         let live = products.filter_map(|product| match product.kernel {
             KernelAt::Input(at) if product.groups == 1 => Some((&operands[at], &mut product.packed)),

@@ -116,9 +116,8 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
             for (place, sums) in patch.keys.clone().zip(sums.chunks_exact(room.padded)) {
                 for (out, &sum) in result(place, part).iter_mut().zip(sums) {
                     // SAFETY: the caller's promise.
-                    let earlier =
-                        if place < patch.queries.start { unsafe { out.assume_init() }.widen() } else { R::zero() };
-                    out.write(T::narrow(earlier + sum * factor));
+                    let earlier = (place < patch.queries.start).then(|| unsafe { out.assume_init() });
+                    out.write(T::narrow(earlier.map_or(R::zero(), T::widen) + sum * factor));
                 }
             }
         }

@@ -119,17 +119,7 @@ impl<const W: usize> Finder<'_, W> {
 
 /// The numbers of `walls` by batch item, then along a Morton curve through their first three axes.
 fn curve_order<const W: usize>(walls: &[(Key<W>, Brick)]) -> impl Iterator<Item = usize> + use<W> {
-    /// The low 21 bits, moved to every third place.
-    fn spread(value: i32) -> u64 {
-        let steps = [
-            (32, 0x001f_0000_0000_ffff),
-            (16, 0x001f_0000_ff00_00ff),
-            (8, 0x100f_00f0_0f00_f00f),
-            (4, 0x10c3_0c30_c30c_30c3),
-            (2, 0x1249_2492_4924_9249),
-        ];
-        steps.iter().fold(value as u64 & 0x1f_ffff, |bits, (shift, mask)| (bits | bits << shift) & mask)
-    }
+    let spread = |value: i32| crate::cpu::curves::spread(value as u32 & 0x1f_ffff);
     let rank = |(number, (key, _)): (usize, &(Key<W>, Brick))| {
         let code = spread(key[1]) | spread(key[2]) << 1 | spread(key[3]) << 2;
         (key[0] as u128) << 96 | u128::from(code) << 32 | number as u128
