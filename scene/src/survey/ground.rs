@@ -31,7 +31,7 @@ pub struct Ground {
 impl Ground {
     /// `cell` is in metres.
     pub fn under(lowest: &Raster, cell: f32) -> Self {
-        let lowest = without_loners(lowest, cell);
+        let lowest = without_loners(&without_pinholes(lowest, cell), cell);
         let covered = lowest.spread(1, f32::min);
         let ledges = Ledges::of(&lowest.opened(2, &covered).only_on(&covered), cell);
         let (mut sure, mut base) = (lowest.clone(), lowest.clone());
@@ -72,6 +72,21 @@ fn grown(sure: &Raster, lowest: &Raster, cell: f32) -> Raster {
     ground
 }
 
+/// Empties the cells that lie far below a smooth surface. No pulse gets through one, and where such outliers are many,
+/// they keep each other company.
+fn without_pinholes(lowest: &Raster, cell: f32) -> Raster {
+    const DEPTH: f32 = 2.0;
+    /// Of the eight cells around.
+    const SMOOTH: usize = 6;
+    let (around, roughness) = (around(1), WALKABLE[0] + WALKABLE[1] * cell);
+    Raster::from_fn(lowest.size, |x, y| {
+        let z = lowest.get(x, y);
+        let above = around.iter().map(|&(dx, dy, _)| lowest.get(x + dx, y + dy)).filter(|&other| other > z + DEPTH);
+        let is_smooth = |level: f32| above.clone().filter(|other| (other - level).abs() <= roughness).count() >= SMOOTH;
+        if above.clone().any(is_smooth) { f32::NAN } else { z }
+    })
+}
+
 /// Empties the cells that have next to no others at their height around them, such as those of outliers.
 fn without_loners(lowest: &Raster, cell: f32) -> Raster {
     const COMPANY: usize = 3;
@@ -83,4 +98,19 @@ fn without_loners(lowest: &Raster, cell: f32) -> Raster {
             .filter(|&&(dx, dy, distance)| (lowest.get(x + dx, y + dy) - z).abs() <= 0.5 + 0.1 * cell * distance);
         if !z.is_nan() && alike.nth(COMPANY - 1).is_some() { z } else { f32::NAN }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outliers_at_one_depth_are_no_ground_but_gaps_in_a_canopy_are() {
+        let is_deep = |x: isize, y: isize| x % 4 == 1 && y % 4 == 1;
+        let under = |top: fn(isize, isize) -> f32| {
+            Ground::under(&Raster::from_fn([20, 20], |x, y| if is_deep(x, y) { 0.0 } else { top(x, y) }), 1.0).likely
+        };
+        assert!(under(|_, _| 15.0).get(9, 9).is_nan());
+        assert_eq!(under(|x, y| 15.0 + ((x * 3 + y * 5) % 7) as f32).get(9, 9), 0.0);
+    }
 }
