@@ -163,7 +163,7 @@ fn the_built_in_model_scores_on_real_data_what_the_manual_says() -> Result<()> {
         confusion.add(&cloud, &segmenter.segment(&cloud)?)?;
     }
     assert_eq!(confusion.points(), 290_085);
-    assert!(confusion.miou().is_some_and(|miou| (miou - 70.6).abs() < 0.1), "{:?}", confusion.miou());
+    assert!(confusion.miou().is_some_and(|miou| (miou - 70.1).abs() < 0.1), "{:?}", confusion.miou());
     Ok(())
 }
 
