@@ -47,7 +47,8 @@ class Programs:
     def segment(self, given: Path, name: str) -> Path:
         output = given.with_name(name)
         command = [self.binary, "segment", given, "-o", output, "--model", MODEL, "--confidence", "--overwrite"]
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        # Some random codes are 7 or 18, which mean noise in a LAS file but not in the table made from it.
+        subprocess.run([*map(str, command), "--all-points"], check=True, capture_output=True)
         return output
 
     def check_in_pdal(self, path: Path, expected: Table) -> None:
