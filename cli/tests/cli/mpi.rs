@@ -6,7 +6,9 @@ use candle_minkowski_scene::{Config, Model};
 use crate::workspace::{BINARY, Printed, Workspace};
 
 fn on_two_ranks(here: &Workspace, arguments: &str, success: bool) -> Printed {
-    let mut command = here.command("mpirun", "-n 2 --oversubscribe --allow-run-as-root --mca btl self,vader");
+    // The launcher's own notice of an abort is sometimes lost. The stack comes from the rank itself.
+    let options = "-n 2 --oversubscribe --allow-run-as-root --mca btl self,vader --mca opal_abort_print_stack 1";
+    let mut command = here.command("mpirun", options);
     Printed::expect(command.arg(BINARY).args(arguments.split_whitespace()).output().unwrap(), success)
 }
 
@@ -57,5 +59,5 @@ fn ranks_share_the_files_and_an_error_ends_the_job() {
 
     // Only rank 0 reads validation data, so rank 1 is left waiting for it.
     let failed = on_two_ranks(&here, "train --config tiny.toml --train towns --val missing.laz --out run", false);
-    assert!(failed.stderr.contains("missing.laz") && failed.stderr.contains("MPI_ABORT"), "{}", failed.stderr);
+    assert!(failed.stderr.contains("missing.laz") && failed.stderr.contains("ompi_mpi_abort"), "{}", failed.stderr);
 }
