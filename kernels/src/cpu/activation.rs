@@ -1,12 +1,10 @@
 //! Activations and their gradients.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
-
 use candle_core::{Result, Tensor};
 
 use super::float::{Float, Real};
+use super::gelu;
 use super::memory::{fill_elements, read, read_some, tensor};
-use super::tasks::widest;
 use crate::View;
 use crate::types::elementwise::Function;
 
@@ -19,7 +17,8 @@ pub(crate) fn apply(x: &View, function: Function, gradient: Option<&View>) -> Re
         let (values, gradient) = (&*read::<T>(x)?, read_some::<T>(gradient)?);
         let results = fill_elements(values.len(), |range, out: &mut [T]| {
             if function == Function::Gelu {
-                return gelu(&values[range.clone()], gradient.as_ref().map(|all| &all[range]), out);
+                out.copy_from_slice(&gradient.as_deref().unwrap_or(values)[range.clone()]);
+                return if gradient.is_some() { gelu::pass_back(&values[range], out) } else { gelu::apply(out) };
             }
             for (at, out) in range.zip(out) {
                 *out = Float::narrow(match &gradient {
@@ -32,35 +31,8 @@ pub(crate) fn apply(x: &View, function: Function, gradient: Option<&View>) -> Re
     })
 }
 
-/// In loops of its own, which are vectorised.
-fn gelu<T: Float>(x: &[T], gradient: Option<&[T]>, out: &mut [T]) {
-    widest(
-        #[inline(always)]
-        || match gradient {
-            None => {
-                for (out, x) in out.iter_mut().zip(x) {
-                    *out = T::narrow(value_of(Function::Gelu, x.widen()));
-                }
-            }
-            Some(gradient) => {
-                for (out, (x, gradient)) in out.iter_mut().zip(x.iter().zip(gradient)) {
-                    *out = T::narrow(gradient_of(Function::Gelu, x.widen(), gradient.widen()));
-                }
-            }
-        },
-    )
-}
-
 fn sigmoid<R: Real>(x: R) -> R {
     R::one() / (R::one() + (R::zero() - x).exp())
-}
-
-#[inline(always)]
-fn gelu_slope<R: Real>(x: R) -> R {
-    let density =
-        (x * x * R::from_f64(-0.5 * LOG2_E)).exp2_of_negative() * R::from_f64(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0);
-    // The power has a floor, which a huge `x` would show.
-    x.normal_below() + x * if x * x > R::from_f64(88.0) { R::zero() } else { density }
 }
 
 #[inline(always)]
@@ -71,7 +43,7 @@ fn value_of<R: Real>(function: Function, x: R) -> R {
         Function::Relu6 => x,
         Function::Elu(_) if x > R::zero() => x,
         Function::Elu(factor) => R::from_f64(factor) * x.exp_m1(),
-        Function::Gelu => x * x.normal_below(),
+        Function::Gelu => unreachable!("it has loops of its own"),
         Function::Silu => x * sigmoid(x),
         Function::Sigmoid => sigmoid(x),
         Function::Tanh => x.tanh(),
@@ -88,7 +60,7 @@ fn gradient_of<R: Real>(function: Function, x: R, upstream: R) -> R {
         Function::Relu6 => upstream,
         Function::Elu(_) if x > R::zero() => upstream,
         Function::Elu(factor) => upstream * R::from_f64(factor) * x.exp(),
-        Function::Gelu => upstream * gelu_slope(x),
+        Function::Gelu => unreachable!("it has loops of its own"),
         Function::Silu => with(sigmoid(x), &|gate| gate * (R::one() + x * (R::one() - gate))),
         Function::Sigmoid => with(sigmoid(x), &|y| y * (R::one() - y)),
         Function::Tanh => with(x.tanh(), &|y| R::one() - y * y),

@@ -25,12 +25,10 @@ pub(crate) trait Real: Float<Wide = Self> {
     fn ln(self) -> Self;
     fn ln_1p(self) -> Self;
     fn tanh(self) -> Self;
-    /// The greater of the two, or the one that is a number.
-    fn greater(self, other: Self) -> Self;
-    /// `2^self` for a value that is not positive, or in `f32` `2^-64` if that is more, which keeps denormals away.
-    fn exp2_of_negative(self) -> Self;
-    /// The share of a standard normal distribution below this value.
-    fn normal_below(self) -> Self;
+    /// `2^x` for values that are not positive, or in `f32` `2^-64` if that is more, which keeps denormals away.
+    fn exp2_of_negative<const N: usize>(x: [Self; N]) -> [Self; N];
+    /// The share of a standard normal distribution below each value.
+    fn normal_below<const N: usize>(x: [Self; N]) -> [Self; N];
 }
 
 macro_rules! float {
@@ -79,11 +77,6 @@ macro_rules! real {
                 self.sqrt()
             }
 
-            #[inline(always)]
-            fn greater(self, other: Self) -> Self {
-                self.max(other)
-            }
-
             fn exp(self) -> Self {
                 self.exp()
             }
@@ -105,13 +98,13 @@ macro_rules! real {
             }
 
             #[inline(always)]
-            fn exp2_of_negative(self) -> Self {
-                $exp2(self)
+            fn exp2_of_negative<const N: usize>(x: [Self; N]) -> [Self; N] {
+                $exp2(x)
             }
 
             #[inline(always)]
-            fn normal_below(self) -> Self {
-                $normal(self)
+            fn normal_below<const N: usize>(x: [Self; N]) -> [Self; N] {
+                $normal(x)
             }
         }
     )+};
@@ -119,7 +112,7 @@ macro_rules! real {
 
 real!(
     f32: polynomials::exp2_of_negative, polynomials::normal_below;
-    f64: f64::exp2, |x: f64| (1.0 + erf_f64(x * FRAC_1_SQRT_2)) / 2.0
+    f64: |x: [f64; N]| x.map(f64::exp2), |x: [f64; N]| x.map(|x| (1.0 + erf_f64(x * FRAC_1_SQRT_2)) / 2.0)
 );
 
 /// `value` if `pass`, otherwise `value * slope`, where a slope of zero also silences infinities.

@@ -7,23 +7,16 @@ use super::float::Real;
 
 /// Runs `$body` for each 16 elements from `$at` on, then for each 4, and then for single ones, with their number as the constant `$N`.
 macro_rules! in_lanes {
-    ($len:expr, |$at:ident, $N:ident| $body:expr) => {{
+    ($len:expr, |$at:ident, $N:ident| $body:expr) => {
+        in_lanes!($len, [16, 4, 1], |$at, $N| $body)
+    };
+    ($len:expr, [$($run:literal),+], |$at:ident, $N:ident| $body:expr) => {{
         let (len, mut $at): (usize, usize) = ($len, 0);
-        while $at + 16 <= len {
-            const $N: usize = 16;
+        $(while $at + $run <= len {
+            const $N: usize = $run;
             $body;
             $at += $N;
-        }
-        while $at + 4 <= len {
-            const $N: usize = 4;
-            $body;
-            $at += $N;
-        }
-        while $at < len {
-            const $N: usize = 1;
-            $body;
-            $at += $N;
-        }
+        })+
     }};
 }
 

@@ -248,6 +248,16 @@ pub(crate) fn prefetch_run<T>(address: *const T, len: usize) {
     }
 }
 
+/// [`prefetch_far`] for every line that holds one of `len` elements at `address`.
+#[inline(always)]
+pub(crate) fn prefetch_span<T>(address: *const T, len: usize) {
+    let (mut line, end) = (address.map_addr(|address| address & !63), address.wrapping_add(len));
+    while line < end {
+        prefetch_far(line);
+        line = line.wrapping_byte_add(64);
+    }
+}
+
 /// An output whose parts are written by several tasks, in no particular order.
 pub(crate) struct Scattered<T> {
     elements: Vec<T>,

@@ -23,5 +23,6 @@ pub(crate) mod lanes;
 pub(crate) mod memory;
 pub(crate) mod tasks;
 
+mod gelu;
 mod helpers;
 mod polynomials;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor, WithDType};
 
 use super::float::{Float, Real, leak};
+use super::gelu;
 use super::lanes::{each, in_lanes, put, run};
 use super::memory::{Elements, modify, read, read_some, tensor, write_rows};
 use super::tasks::{self, widest};
@@ -64,16 +65,20 @@ impl<T: Float> Folded<'_, T> {
                 let residual = run::<N, _>(residual, at);
                 sums = each(|lane| sums[lane] + residual[lane].widen());
             }
-            if self.has_gelu {
-                for sum in &mut sums {
-                    *sum *= sum.normal_below();
-                }
-            }
             // Written so that NaN passes, and a diverging run is seen to diverge.
             #[allow(clippy::neg_cmp_op_on_partial_ord)]
             let rectified = each::<N, _>(|lane| T::narrow(leak(!(sums[lane] < Default::default()), sums[lane], slope)));
             out[at..at + N].write_copy_of_slice(&rectified);
         });
+        if self.has_gelu {
+            // SAFETY: the lanes have covered it.
+            gelu::apply(unsafe { out.assume_init_mut() });
+        }
+    }
+
+    /// The rows that are added.
+    pub(crate) fn residual(&self) -> Option<&[T]> {
+        self.residual
     }
 }
 

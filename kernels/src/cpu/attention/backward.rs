@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor};
 
-use super::forward::powers;
-use super::operands::{LANES, Operands, Part, pieces, tiling};
+use super::forward::{of_keys, powers};
+use super::operands::{KEYS, LANES, Operands, Part, pieces, tiling};
 use crate::View;
 use crate::cpu::aligned::Aligned;
 use crate::cpu::conv::{Dense, Left, Plain};
 use crate::cpu::float::{Float, Real};
-use crate::cpu::lanes::{each, run as lanes};
-use crate::cpu::memory::{Scattered, read, tensor};
+use crate::cpu::lanes::{put, run as lanes};
+use crate::cpu::memory::{Scattered, prefetch_span, read, tensor};
 use crate::cpu::tasks::{self, widest};
 use crate::types::curves::{Attended, Heads, Patch};
 
@@ -105,6 +105,7 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
         room.of_keys.iter_mut().for_each(|sums| sums[..patch.keys.len() * room.padded].fill(R::zero()));
         for queries in pieces(&patch.queries, tile) {
             self.pack(room, &queries, head);
+            self.ask_for(&queries, head);
             self.tile(room, &queries, &patch.keys, head, &mut of_table);
             for (lane, place) in queries.enumerate() {
                 for (out, sums) in result(place, Part::Query).iter_mut().zip(room.of_queries.chunks_exact(tile)) {
@@ -122,6 +123,19 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
             }
         }
         of_table
+    }
+
+    /// Starts loading what these `queries` write, and what the next ones read.
+    fn ask_for(&self, queries: &Range<usize>, head: usize) {
+        let (operands, next) = (&self.operands, queries.end..queries.end + queries.len());
+        for place in queries.clone() {
+            prefetch_span(
+                self.result.address().wrapping_add(operands.in_input(place, head, Part::Query)),
+                operands.width,
+            );
+        }
+        [self.gradient, self.output].iter().for_each(|all| operands.ask_for_output(all.as_ptr(), &next, head));
+        operands.ask_for(next, head, Part::Query);
     }
 
     fn pack(&self, room: &mut Room<R>, queries: &Range<usize>, head: usize) {
@@ -153,7 +167,11 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
                 kernel.set(&mut room.scores[which][..len * tile], left, &room.columns[which], tile);
             }
             operands.add_bias(head, (queries, &block), tile, &mut room.scores[0]);
-            through_softmax(room.scores.each_mut().map(|all| &mut all[..len * tile]), &room.levels, operands.scale);
+            through_softmax(
+                room.scores.each_mut().map(|all| &mut all[..len.next_multiple_of(KEYS) * tile]),
+                &room.levels,
+                operands.scale,
+            );
             let [weights, slopes] = &room.scores;
             operands.for_each_pair((queries, &block), tile, |at, entries| {
                 entries.into_iter().for_each(|entry| of_table[entry] += slopes[at].to_f64());
@@ -170,16 +188,20 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
 
 /// From the scores and the weights' gradients to the weights and the gradients of their logarithms.
 fn through_softmax<R: Real>([scores, slopes]: [&mut [R]; 2], [divisors, means]: &[Aligned<R>; 2], scale: R) {
-    let groups = divisors.len() / LANES;
-    let (scores, slopes) = (scores.as_chunks_mut::<LANES>().0, slopes.as_chunks_mut::<LANES>().0);
+    let tile = divisors.len();
     widest(
         #[inline(always)]
         || {
-            for group in 0..groups {
-                let (divisor, mean) = (lanes(divisors, group * LANES), lanes::<LANES, _>(means, group * LANES));
-                for at in (group..scores.len()).step_by(groups) {
-                    let (weights, slope) = (powers(scores[at], divisor, scale), slopes[at]);
-                    (scores[at], slopes[at]) = (weights, each(|lane| weights[lane] * (slope[lane] - mean[lane])));
+            for at in (0..tile).step_by(LANES) {
+                let (divisor, mean) = (lanes(divisors, at), lanes::<LANES, _>(means, at));
+                for (scores, slopes) in scores.chunks_exact_mut(KEYS * tile).zip(slopes.chunks_exact_mut(KEYS * tile)) {
+                    let weights = powers(of_keys(scores, tile, at), divisor, scale);
+                    for key in 0..KEYS {
+                        let (at, weights) = (key * tile + at, lanes::<LANES, _>(&weights, key * LANES));
+                        let slope = lanes::<LANES, _>(slopes, at);
+                        put::<LANES, _>(scores, at, |lane| weights[lane]);
+                        put::<LANES, _>(slopes, at, |lane| weights[lane] * (slope[lane] - mean[lane]));
+                    }
                 }
             }
         },

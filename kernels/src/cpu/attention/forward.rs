@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use candle_core::{Result, WithDType};
 
-use super::operands::{LANES, Operands, Part, pieces, tiling};
+use super::operands::{KEYS, LANES, Operands, Part, RUN, pieces, tiling};
 use crate::cpu::aligned::Aligned;
 use crate::cpu::conv::{Dense, Format, Left};
 use crate::cpu::float::{Float, Real};
@@ -27,6 +27,7 @@ pub(super) fn run<F: Format, T: Float<Wide = F::Sum>>(kernel: &Dense<F>, heads: 
         for (patch, head) in claimed.map(|task| (&patches[task / count], task % count)) {
             room.pack(&operands, &patch.keys, head);
             for queries in pieces(&patch.queries, room.tile) {
+                operands.ask_for_output(output.address(), &queries, head);
                 room.attend(&operands, &queries, &patch.keys, head);
                 for (lane, place) in queries.enumerate() {
                     let (top, total) = (room.maxima[lane], room.totals[lane]);
@@ -120,6 +121,7 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
         operands.gather(queries.clone(), head, Part::Query, |lane, row| {
             (0..words).for_each(|at| self.queries[at * tile + lane] = word::<F, T>(row, at));
         });
+        operands.ask_for(queries.end..queries.end + tile, head, Part::Query);
         let nothing = R::from_f64(f64::NEG_INFINITY);
         (self.maxima, self.totals) = ([nothing; MOST], [R::zero(); MOST]);
         self.sums.fill(R::zero());
@@ -128,7 +130,7 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
             let left = Left { values: &self.keys[first * words..], row: words, step: 1, depth: words };
             self.kernel.set(&mut self.scores[..len * tile], left, &self.queries, tile);
             operands.add_bias(head, (queries, &block), tile, &mut self.scores);
-            self.scores[len * tile..len.next_multiple_of(4) * tile].fill(nothing);
+            self.scores[len * tile..len.next_multiple_of(KEYS) * tile].fill(nothing);
             self.weigh(len, operands.scale);
             let left = Left { values: &self.values[first / F::GROUP * width..], row: 1, step: width, depth: steps };
             self.kernel.add(&mut self.sums, left, &self.weights, tile);
@@ -143,36 +145,35 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
         widest(
             #[inline(always)]
             || {
-                // Several keys at once, so that no comparison waits for the last. With `larger`, the loop would become
-                // masked stores, which are slow on AMD's cores.
-                let mut tops = [R::from_f64(f64::NEG_INFINITY); MOST];
-                for run in scores[..len.next_multiple_of(4) * tile].as_chunks::<MOST>().0 {
-                    for lane in 0..MOST {
-                        tops[lane] = tops[lane].greater(run[lane]);
-                    }
-                }
-                let tops = std::hint::black_box(tops);
+                let (scores, weights) = (&scores[..len.next_multiple_of(KEYS) * tile], weights);
                 for at in (0..tile).step_by(LANES) {
                     let before = lanes::<LANES, _>(maxima, at);
-                    let mut top = before;
-                    for part in (at..MOST).step_by(tile) {
-                        let other = lanes::<LANES, _>(&tops, part);
-                        top = each(|lane| larger(top[lane], other[lane]));
+                    let mut tops = each::<RUN, _>(|lane| before[lane % LANES]);
+                    for scores in scores.chunks_exact(KEYS * tile) {
+                        let scores = of_keys(scores, tile, at);
+                        tops = each(|lane| larger(tops[lane], scores[lane]));
                     }
+                    let top = each::<LANES, _>(|lane| {
+                        (1..KEYS).fold(tops[lane], |top, key| larger(top, tops[key * LANES + lane]))
+                    });
                     let kept = powers(before, top, scale);
                     for row in sums.chunks_exact_mut(tile) {
                         let sums = lanes::<LANES, _>(row, at);
                         put::<LANES, _>(row, at, |lane| sums[lane] * kept[lane]);
                     }
                     let mut total = [R::zero(); LANES];
-                    let rows = scores.chunks_exact(F::GROUP * tile).zip(weights.chunks_exact_mut(tile));
-                    for (scores, out) in rows.take(len.div_ceil(F::GROUP)) {
-                        let mut parts = [[R::zero(); LANES]; 2];
-                        for (key, part) in parts[..F::GROUP].iter_mut().enumerate() {
-                            *part = powers(lanes(scores, key * tile + at), top, scale);
-                            total = each(|lane| total[lane] + part[lane]);
+                    for (scores, out) in
+                        scores.chunks_exact(KEYS * tile).zip(weights.chunks_exact_mut(KEYS / F::GROUP * tile))
+                    {
+                        let parts = powers(of_keys(scores, tile, at), top, scale);
+                        for row in 0..KEYS / F::GROUP {
+                            put::<LANES, _>(out, row * tile + at, |lane| {
+                                F::word(|key| parts[(row * F::GROUP + key) * LANES + lane])
+                            });
                         }
-                        put::<LANES, _>(out, at, |lane| F::word(|key| parts[key][lane]));
+                        for key in 0..KEYS {
+                            total = each(|lane| total[lane] + parts[key * LANES + lane]);
+                        }
                     }
                     let earlier = lanes::<LANES, _>(totals, at);
                     put::<LANES, _>(totals, at, |lane| earlier[lane] * kept[lane] + total[lane]);
@@ -183,11 +184,15 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
     }
 }
 
+/// The lanes from `at` on, of [`KEYS`] rows of scores.
+#[inline(always)]
+pub(super) fn of_keys<R: Real>(scores: &[R], tile: usize, at: usize) -> [R; RUN] {
+    let rows = each::<KEYS, _>(|key| lanes::<LANES, _>(scores, key * tile + at));
+    each(|lane| rows[lane / LANES][lane % LANES])
+}
+
 /// `2^((scores - top) * scale)`.
 #[inline(always)]
-pub(super) fn powers<R: Real>(mut scores: [R; LANES], top: [R; LANES], scale: R) -> [R; LANES] {
-    for lane in 0..LANES {
-        scores[lane] = ((scores[lane] - top[lane]) * scale).exp2_of_negative();
-    }
-    scores
+pub(super) fn powers<const N: usize, R: Real>(scores: [R; N], top: [R; LANES], scale: R) -> [R; N] {
+    R::exp2_of_negative(each(|lane| (scores[lane] - top[lane % LANES]) * scale))
 }

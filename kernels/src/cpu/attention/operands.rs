@@ -7,17 +7,20 @@ use candle_core::{Result, WithDType};
 
 use crate::cpu::conv::{Dense, Format};
 use crate::cpu::float::Float;
-use crate::cpu::memory::{Elements, prefetch, read, read_some};
+use crate::cpu::memory::{Elements, prefetch_span, read, read_some};
 use crate::types::curves::Heads;
 
 /// The queries that the softmax takes at a time.
 pub(super) const LANES: usize = 16;
+/// The keys that it takes at a time, so that no step waits for the last.
+pub(super) const KEYS: usize = 2;
+pub(super) const RUN: usize = KEYS * LANES;
 /// The scores of a block, of which two sets share the L1 cache with its keys and values.
 const BLOCK_SCORES: usize = 3 << 10;
 /// How many rows ahead a gather asks for its scattered rows.
-const GATHER_AHEAD: usize = 8;
+const GATHER_AHEAD: usize = 16;
 
-/// The queries of a tile, which divide 64, and the keys of a block, a multiple of 4.
+/// The queries of a tile, which divide 64, and the keys of a block, a multiple of [`KEYS`].
 pub(super) fn tiling<F: Format>(kernel: &Dense<F>) -> (usize, usize) {
     let tile = kernel.best_columns().max(LANES);
     (tile, BLOCK_SCORES / tile)
@@ -73,12 +76,26 @@ impl<'a, T: Float> Operands<'a, T> {
         ((3 * self.order[place] as usize + part as usize) * self.heads + head) * self.width
     }
 
+    /// Starts loading that part of the head of those of the `places` that exist.
+    #[inline(always)]
+    pub(super) fn ask_for(&self, places: Range<usize>, head: usize, part: Part) {
+        for place in places.start..places.end.min(self.rows()) {
+            prefetch_span(self.qkv.as_ptr().wrapping_add(self.in_input(place, head, part)), self.width);
+        }
+    }
+
+    /// Likewise in a matrix of the output's shape.
+    pub(super) fn ask_for_output(&self, matrix: *const T, places: &Range<usize>, head: usize) {
+        for place in places.start..places.end.min(self.rows()) {
+            prefetch_span(matrix.wrapping_add(self.in_output(place, head)), self.width);
+        }
+    }
+
     /// Calls `take` with each of the `places`, counted from the first, and that part of its head.
     #[inline(always)]
     pub(super) fn gather(&self, places: Range<usize>, head: usize, part: Part, mut take: impl FnMut(usize, &[T])) {
         for (index, place) in places.enumerate() {
-            let later = (place + GATHER_AHEAD).min(self.rows() - 1);
-            prefetch(self.qkv.as_ptr().wrapping_add(self.in_input(later, head, part)));
+            self.ask_for(place + GATHER_AHEAD..place + GATHER_AHEAD + 1, head, part);
             take(index, &self.qkv[self.in_input(place, head, part)..][..self.width]);
         }
     }

@@ -110,26 +110,40 @@ pub(super) struct Span<'a, T> {
 }
 
 impl<T> Span<'_, T> {
-    /// Cuts the pairs into chunks of at most `chunk`, going through all offsets for each `tile_blocks` blocks, whose
-    /// rows stay in the cache meanwhile.
+    /// Cuts each offset's pairs into runs of `chunk`, and takes those of all offsets in the order of the blocks in which
+    /// they end, `tile_blocks` at a time, so that their rows stay in the cache meanwhile.
     ///
-    /// `work` gets the offset's place in the span, and where each pair's channels and columns start.
+    /// `work` gets the offset's place in the span, where each pair's channels and columns start, and the same of the next
+    /// chunk.
     #[inline(always)]
-    pub(super) fn for_each_chunk(&self, tile_blocks: usize, chunk: usize, mut work: impl FnMut(usize, &[[usize; 2]])) {
-        let (order, mut starts) = (self.pairs.order(), Vec::new());
+    pub(super) fn for_each_chunk(
+        &self,
+        tile_blocks: usize,
+        chunk: usize,
+        mut work: impl FnMut(usize, &[[usize; 2]], &[[usize; 2]]),
+    ) {
+        let (mut chunks, mut taken) = (Vec::new(), vec![0; self.offsets.len()]);
         for first in self.blocks.clone().step_by(tile_blocks) {
-            let tile = first..self.blocks.end.min(first + tile_blocks);
-            let lists = self.offsets.clone().map(|offset| self.pairs.pairs(offset, tile.clone()));
-            for (place, pairs) in lists.enumerate().filter(|(_, pairs)| !pairs.is_empty()) {
-                for pairs in pairs.chunks(pairs.len().div_ceil(pairs.len().div_ceil(chunk))) {
-                    starts.clear();
-                    starts.extend(pairs.iter().map(|pair| {
-                        let output = order[pair.slot as usize] as usize;
-                        [pair.input as usize * self.all_channels + self.channels.start, output * self.columns]
-                    }));
-                    work(place, &starts);
+            let so_far = self.blocks.start..self.blocks.end.min(first + tile_blocks);
+            for (place, (offset, taken)) in self.offsets.clone().zip(&mut taken).enumerate() {
+                let ready = self.pairs.pairs(offset, so_far.clone())[*taken..].chunks(chunk);
+                for pairs in ready.filter(|pairs| pairs.len() == chunk || so_far == self.blocks) {
+                    chunks.push((place, pairs));
+                    *taken += pairs.len();
                 }
             }
+        }
+        let (order, mut starts, mut next) = (self.pairs.order(), Vec::new(), Vec::new());
+        for at in 0..=chunks.len() {
+            next.clear();
+            next.extend(chunks.get(at).map_or(&[][..], |chunk| chunk.1).iter().map(|pair| {
+                let output = order[pair.slot as usize] as usize;
+                [pair.input as usize * self.all_channels + self.channels.start, output * self.columns]
+            }));
+            if at > 0 {
+                work(chunks[at - 1].0, &starts, &next);
+            }
+            std::mem::swap(&mut starts, &mut next);
         }
     }
 }

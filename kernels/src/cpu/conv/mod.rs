@@ -4,6 +4,7 @@
 //! scratch: in vector [`registers`], or on a matrix unit. A [`format`] says what a word of an operand holds, and
 //! [`choice`] which kernel serves it.
 
+mod ahead;
 mod choice;
 mod format;
 mod forward;

@@ -5,11 +5,14 @@ use std::ops::Range;
 use candle_core::{Result, WithDType};
 
 use crate::cpu::float::Float;
-use crate::cpu::memory::{Scattered, write_to};
+use crate::cpu::memory::{Scattered, prefetch_span, write_to};
 use crate::cpu::norm::Folded;
 use crate::cpu::tasks::widest;
 use crate::types::norm::Epilogue;
 use crate::{Out, View};
+
+/// How many rows ahead the scattered outputs and residuals are asked for.
+const STORE_AHEAD: usize = 4;
 
 pub(super) trait Sink<S>: Sync {
     /// Takes a row of `sums` for each of `rows`, which may be padded beyond the `columns`.
@@ -31,7 +34,14 @@ impl<T: Float> Sink<T::Wide> for Features<'_, T> {
         widest(
             #[inline(always)]
             || {
-                for (&row, sums) in rows.iter().zip(sums.chunks_exact(sums.len() / rows.len())) {
+                for (at, (&row, sums)) in rows.iter().zip(sums.chunks_exact(sums.len() / rows.len())).enumerate() {
+                    if let Some(&later) = rows.get(at + STORE_AHEAD) {
+                        let start = later as usize * self.width + columns.start;
+                        prefetch_span(self.out.address().wrapping_add(start), columns.len());
+                        if let Some(residual) = self.epilogue.residual() {
+                            prefetch_span(residual.as_ptr().wrapping_add(start), columns.len());
+                        }
+                    }
                     // SAFETY: the caller's promise.
                     let out = unsafe { self.out.part(row as usize * self.width + columns.start, columns.len()) };
                     self.epilogue.store(row as usize, columns.clone(), sums, out);

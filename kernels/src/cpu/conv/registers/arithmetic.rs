@@ -30,10 +30,19 @@ pub(in crate::cpu::conv) trait Arithmetic {
     unsafe fn add_to(out: *mut Sum<Self>, sum: Self::Accumulator, tail: *const Word<Self>);
 }
 
-/// How many of the `remaining` rows the next register tile of this many vectors takes: at most 8.
+/// The most rows of a register tile.
+pub(super) const MAX_ROWS: usize = 8;
+
+/// How many of the `remaining` rows the next register tile of this many vectors takes.
 #[inline(always)]
 pub(super) fn tile_rows<A: Arithmetic>(vectors: usize, remaining: usize) -> usize {
-    let most = if vectors < A::VECTORS { 8 } else { 6 };
+    tile_rows_of(vectors < A::VECTORS, remaining)
+}
+
+/// [`tile_rows`] for a tile of the most vectors, or a narrower one.
+#[inline(always)]
+pub(super) fn tile_rows_of(is_narrow: bool, remaining: usize) -> usize {
+    let most = if is_narrow { MAX_ROWS } else { 6 };
     // A tile of one or two rows would wait on its few accumulators, so the last two tiles share their rows.
     if (most + 1..most + 3).contains(&remaining) { most - 2 } else { remaining.min(most) }
 }

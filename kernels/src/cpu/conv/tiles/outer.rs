@@ -24,7 +24,7 @@ pub(super) fn accumulate(unit: &mut impl Unit, span: &Span<bf16>, sums: &mut [&m
         TILE_BLOCKS,
         MAX_STEPS * STEP_PAIRS,
         #[inline(always)]
-        |offset, starts| {
+        |offset, starts, _| {
             let (steps, sums) = (starts.len().div_ceil(STEP_PAIRS), &mut *sums[offset]);
             assert!(steps <= MAX_STEPS && sums.len() == rows * columns * TILE);
             for step in 0..steps {
