@@ -83,6 +83,8 @@ mod cuda;
 mod types;
 
 pub use cpu::context::Context;
+pub use cpu::spares::Recycling;
+pub use cpu::team::OpenMp;
 #[cfg(feature = "nccl")]
 pub use cuda::nccl::Nccl;
 pub use types::view::{Operand, Out, View};

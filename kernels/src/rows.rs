@@ -19,8 +19,8 @@ impl View<'_> {
     /// The elements in row-major order. Copies only if it must.
     pub fn packed(&self) -> Result<Self> {
         match self.source() {
-            Source::Tensor(tensor) => packed(tensor).map(Self::from),
-            Source::Slice(_) => Ok(self.clone()),
+            Source::Tensor(tensor) if !tensor.is_contiguous() => copy(tensor).map(Self::temporary),
+            _ => Ok(self.clone()),
         }
     }
 

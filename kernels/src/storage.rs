@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use candle_core::{CpuStorage, CudaStorage, Device, InplaceOp1, Layout, Result, Storage, Tensor, bail};
+use parking_lot::Mutex;
 
 /// Makes the process's allocator keep what is freed, so that the next tensor does not wait for fresh pages.
 ///
@@ -34,6 +36,27 @@ pub fn take(tensor: Tensor) -> Result<Storage> {
         other => return Err(crate::check::unsupported_device(other)),
     };
     exchange(&tensor, ManuallyDrop::new(empty))
+}
+
+/// A tensor on the CPU whose memory is taken out in the end, unless someone has asked to keep it.
+pub(crate) struct Temporary(Mutex<Option<Tensor>>);
+
+impl Temporary {
+    pub(crate) fn new(tensor: &Tensor) -> Option<Arc<Self>> {
+        tensor.device().is_cpu().then(|| Arc::new(Self(Mutex::new(Some(tensor.clone())))))
+    }
+
+    pub(crate) fn keep(&self) {
+        *self.0.lock() = None;
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        if let Some(Ok(Storage::Cpu(storage))) = self.0.get_mut().take().map(take) {
+            crate::cpu::spares::give(storage);
+        }
+    }
 }
 
 /// Puts `storage` behind a tensor, and returns what was there. After a failure, `storage` has not been dropped.

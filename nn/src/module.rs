@@ -3,7 +3,7 @@
 use std::io;
 
 use candle_core::{Error, Result};
-use candle_minkowski_sparse_tensor::{Features, Precision, SparseTensor};
+use candle_minkowski_sparse_tensor::{Features, Precision, Recycling, SparseTensor};
 
 /// A layer or a model: candle's `ModuleT`, for a [`SparseTensor`] or a
 /// [`TensorField`](candle_minkowski_sparse_tensor::TensorField).
@@ -20,7 +20,7 @@ pub trait SparseModule<X = SparseTensor> {
     where
         X: Features,
     {
-        let mode = x.mode();
+        let (_recycling, mode) = (Recycling::start(), x.mode());
         Ok(self.forward_t(&x.with_mode(mode.clone().record(false)), false)?.detach().with_mode(mode))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use candle_core::Result;
-use candle_minkowski_sparse_tensor::{Features, Mode, Precision, SparseTensor};
+use candle_minkowski_sparse_tensor::{Features, Mode, Precision, Recycling, SparseTensor};
 
 use crate::SparseModule;
 use crate::module::lacks_set_precision;
@@ -53,6 +53,7 @@ impl<X> Sequential<X> {
 impl<X: Features> Sequential<X> {
     /// Takes its input, so that inference frees it after the first module.
     pub(crate) fn consume(&self, x: X, train: bool) -> Result<X> {
+        let _recycling = Recycling::start();
         self.members.iter().try_fold(x, |x, Member { module, precision }| match *precision {
             Some(precision) => with_fallback(&x, Mode::default().precision(precision), |x| module.forward_t(&x, train)),
             None => module.forward_t(&x, train),

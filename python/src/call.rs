@@ -1,10 +1,10 @@
 //! How a call from Python runs: on torch's tensors, device and number of threads, and without the GIL.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use candle_core::{Device, Error, Result, Tensor, bail};
-use candle_minkowski_sparse_tensor::foreign::{self, Dlpack};
+use candle_minkowski_sparse_tensor::foreign::{self, Dlpack, OpenMp};
 use dlpark::python::{ImportedDlpack, from_dlpack};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
@@ -48,7 +48,14 @@ pub fn device_of<'a>(mut tensors: impl Iterator<Item = &'a Dlpack>) -> Result<De
     Ok(gpus.entry(number).or_insert(device).clone())
 }
 
-/// The pool for this process. It is only locked under the GIL, which a `fork` holds too.
+/// torch's own threads, if it has those of OpenMP and this process is the one that first asked.
+pub fn team() -> Option<OpenMp> {
+    static TEAM: LazyLock<(u32, Option<OpenMp>)> =
+        LazyLock::new(|| (std::process::id(), OpenMp::of_library(c"libtorch_cpu.so")));
+    TEAM.1.filter(|_| TEAM.0 == std::process::id())
+}
+
+/// The pool for a process without a [`team`]. It is only locked under the GIL, which a `fork` holds too.
 fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
     static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
     let (mut kept, process) = (POOL.lock(), std::process::id());
@@ -63,7 +70,11 @@ fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
 
 pub fn run<R: Send>(py: Python, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
     static THREADS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let pool = pool(THREADS.import(py, "torch", "get_num_threads")?.call0()?.extract()?).map_err(raised)?;
+    let threads = THREADS.import(py, "torch", "get_num_threads")?.call0()?.extract()?;
+    if let Some(team) = team() {
+        return py.detach(|| team.install(threads, work)).map_err(raised);
+    }
+    let pool = pool(threads).map_err(raised)?;
     py.detach(|| pool.install(work)).map_err(raised)
 }
 

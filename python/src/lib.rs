@@ -8,6 +8,9 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _engine(module: &Bound<PyModule>) -> PyResult<()> {
+    // Before any fork.
+    module.py().import("torch")?;
+    call::team();
     module.add("HAS_CUDA", cfg!(feature = "cuda"))?;
     module.add_class::<maps::Manager>()?;
     module.add_class::<maps::Map>()?;

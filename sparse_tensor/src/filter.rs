@@ -23,6 +23,8 @@ use crate::{Mode, Precision};
 #[derive(Clone)]
 pub struct Filter {
     pub(crate) kernel: Stored,
+    /// The tensor of which a live kernel is a view, and the axes that make it one.
+    pub(crate) origin: Option<(Tensor, Vec<usize>)>,
     bias: Option<Tensor>,
     pub(crate) groups: usize,
     precision: Precision,
@@ -59,12 +61,19 @@ impl Filter {
         }
         Ok(Self {
             kernel: Stored::Live(kernel),
+            origin: None,
             bias,
             groups: 1,
             precision: Precision::Native,
             never_int8: false,
             name: None,
         })
+    }
+
+    /// [`new`](Self::new) of `stored.permute(axes)`, with a faster way for the gradient back to `stored`.
+    pub fn permuted(stored: Tensor, axes: &[usize], bias: Option<Tensor>) -> Result<Self> {
+        let filter = Self::new(stored.permute(axes)?, bias)?;
+        Ok(Self { origin: Some((stored, axes.to_vec())), ..filter })
     }
 
     /// Like [`new`](Self::new), with the values as they are now. The kernel is then packed only once for each number

@@ -1,6 +1,7 @@
 //! Running ops for another framework's autograd, on its memory.
 
 use candle_core::{DType, Device, Result, Tensor};
+pub use candle_minkowski_kernels::OpenMp;
 use candle_minkowski_kernels::check;
 pub use candle_minkowski_kernels::loan::{Dlpack, gpu_of};
 use candle_minkowski_kernels::loan::{Loan, hand_over};

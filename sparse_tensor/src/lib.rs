@@ -21,6 +21,7 @@ pub mod loss;
 pub mod points;
 
 pub use autograd::backward;
+pub use candle_minkowski_kernels::Recycling;
 pub use candle_minkowski_kernels::conv::Precision;
 pub use candle_minkowski_kernels::curves::{Curve, CurveOrder, Patch, Patches};
 pub use convolution::Convolution;

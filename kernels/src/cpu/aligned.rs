@@ -14,7 +14,7 @@ pub(crate) struct Aligned<T> {
     len: usize,
 }
 
-impl<T: Copy + Default + Send> Aligned<T> {
+impl<T: Copy + Default + Send + 'static> Aligned<T> {
     pub(crate) fn zeros(len: usize) -> Self {
         Self::zeros_in(Vec::new(), len)
     }

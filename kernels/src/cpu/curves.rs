@@ -64,10 +64,10 @@ pub(crate) fn rotate(x: &View, cells: &Tensor, rates: &[f64], turned: usize) -> 
             out.copy_from_slice(&source[row * width..][..width]);
             for (axis, pair) in (0..3).flat_map(|axis| (0..pairs).map(move |pair| (axis, pair))) {
                 let (sin, cos) = (f64::from(cells[4 * row + 1 + axis]) * rates[pair]).sin_cos();
-                let [sin, cos] = [sin, cos].map(<T as Float>::Wide::from_f64);
-                for at in (0..turned).map(|head| (3 * head + axis) * 2 * pairs + pair) {
-                    let (u, v) = (Float::widen(out[at]), Float::widen(out[at + pairs]));
-                    (out[at], out[at + pairs]) = (Float::narrow(u * cos - v * sin), Float::narrow(v * cos + u * sin));
+                let ([sin, cos], at) = ([sin, cos].map(<T as Float>::Wide::from_f64), 2 * axis * pairs + pair);
+                for head in out[..turned * 6 * pairs].chunks_exact_mut(6 * pairs) {
+                    let (u, v) = (Float::widen(head[at]), Float::widen(head[at + pairs]));
+                    (head[at], head[at + pairs]) = (Float::narrow(u * cos - v * sin), Float::narrow(v * cos + u * sin));
                 }
             }
         });

@@ -48,7 +48,7 @@ pub(crate) fn owners(lists: &RowLists) -> Result<Tensor> {
 
 /// A row of `width` elements per list: `reduce` gets the list, its entries, its task's scratch, and the row.
 #[inline(always)]
-fn per_list<S, T: Copy + Default + Send>(
+fn per_list<S, T: Copy + Default + Send + 'static>(
     lists: &RowLists,
     width: usize,
     scratch: impl Fn() -> S + Sync,

@@ -7,7 +7,7 @@ use std::ops::{Deref, Range};
 use candle_core::{CpuStorage, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, WithDType, bail};
 use parking_lot::{MappedRwLockReadGuard, RwLockReadGuard};
 
-use super::tasks;
+use super::{spares, tasks};
 use crate::types::view::Source;
 use crate::{Operand, Out, View};
 
@@ -90,7 +90,10 @@ pub(crate) fn modify<T: WithDType>(tensor: &Tensor, change: impl FnOnce(&mut [T]
 }
 
 /// An empty vector with room for `len` elements, or an error that says how much memory that takes.
-pub(crate) fn reserve<T>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn reserve<T: 'static>(len: usize) -> Result<Vec<T>> {
+    if let Some(spare) = spares::take(len) {
+        return Ok(spare);
+    }
     let mut elements = Vec::new();
     if elements.try_reserve_exact(len).is_err() {
         bail!("out of memory: this op needs {} MiB in one piece", len.saturating_mul(size_of::<T>()) >> 20)
@@ -116,7 +119,7 @@ fn prefer_huge_pages<T>(_block: &mut [MaybeUninit<T>]) {
 }
 
 /// `rows` rows of `width` elements, made in parallel: `fill` gets the range of `task_rows` rows and their zeros.
-pub(crate) fn fill_in_tasks<T: Copy + Default + Send>(
+pub(crate) fn fill_in_tasks<T: Copy + Default + Send + 'static>(
     rows: usize,
     width: usize,
     task_rows: usize,
@@ -126,7 +129,7 @@ pub(crate) fn fill_in_tasks<T: Copy + Default + Send>(
 }
 
 /// Compiled once per element type rather than once per kernel.
-fn fill_erased<T: Copy + Default + Send>(
+fn fill_erased<T: Copy + Default + Send + 'static>(
     rows: usize,
     width: usize,
     task_rows: usize,
@@ -148,7 +151,7 @@ fn fill_erased<T: Copy + Default + Send>(
 
 /// `rows` rows of `width` elements, made in parallel: `fill` gets each row's number and its zeros.
 #[inline(always)]
-pub(crate) fn fill_rows<T: Copy + Default + Send>(
+pub(crate) fn fill_rows<T: Copy + Default + Send + 'static>(
     rows: usize,
     width: usize,
     fill: impl Fn(usize, &mut [T]) + Sync,
@@ -170,7 +173,7 @@ pub(crate) fn fill_rows<T: Copy + Default + Send>(
 /// # Safety
 /// `write` must give every element of its row a value.
 #[inline(always)]
-pub(crate) unsafe fn write_rows<T: Copy + Send>(
+pub(crate) unsafe fn write_rows<T: Copy + Send + 'static>(
     rows: usize,
     width: usize,
     write: impl Fn(usize, &mut [MaybeUninit<T>]) + Sync,
@@ -192,7 +195,7 @@ pub(crate) unsafe fn write_rows<T: Copy + Send>(
 }
 
 /// `len` elements, made in parallel: `fill` gets a range of positions and their zeros.
-pub(crate) fn fill_elements<T: Copy + Default + Send>(
+pub(crate) fn fill_elements<T: Copy + Default + Send + 'static>(
     len: usize,
     fill: impl Fn(Range<usize>, &mut [T]) + Sync,
 ) -> Result<Vec<T>> {
@@ -268,7 +271,7 @@ pub(crate) struct Scattered<T> {
 // SAFETY: shared access only hands out parts that the callers of `part` promise to be disjoint.
 unsafe impl<T: Send> Sync for Scattered<T> {}
 
-impl<T: Copy> Scattered<T> {
+impl<T: Copy + 'static> Scattered<T> {
     pub(crate) fn new(len: usize) -> Result<Self> {
         Self::in_room(Vec::new(), len)
     }

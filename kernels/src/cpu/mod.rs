@@ -21,7 +21,9 @@ pub(crate) mod context;
 pub(crate) mod float;
 pub(crate) mod lanes;
 pub(crate) mod memory;
+pub(crate) mod spares;
 pub(crate) mod tasks;
+pub(crate) mod team;
 
 mod gelu;
 mod helpers;

@@ -1,27 +1,55 @@
 //! Moving rows and columns about.
 
 use candle_core::{DType, Device, Result, Tensor, WithDType};
+use smallvec::SmallVec;
 
 use super::float::Float;
-use super::memory::{fill_elements, fill_rows, read, read_span, row, tensor};
+use super::memory::{fill_elements, fill_in_tasks, fill_rows, read, read_span, row, tensor};
+use super::tasks;
 use crate::View;
 
 pub(crate) fn copy(x: &Tensor) -> Result<Tensor> {
     // candle has more types, which it can copy itself.
-    let is_number = x.dtype().is_int() || x.dtype().size_in_bytes() > 1;
-    match (x.dims(), x.stride()) {
-        _ if x.is_contiguous() && is_number => with_number!(x.dtype(), T => {
-            let source = &*read::<T>(x)?;
-            tensor(fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range]))?, x.shape())
-        }),
-        (&[rows, width], &[row_stride, 1]) if is_number => with_number!(x.dtype(), T => {
-            let start = x.layout().start_offset();
-            let span = if x.elem_count() == 0 { 0..0 } else { start..start + (rows - 1) * row_stride + width };
-            let source = &*read_span::<T>(x, span)?;
-            tensor(fill_rows(rows, width, |at, out| out.copy_from_slice(&source[at * row_stride..][..width]))?, x.shape())
-        }),
-        _ => x.force_contiguous(),
+    if !x.dtype().is_int() && x.dtype().size_in_bytes() <= 1 {
+        return x.force_contiguous();
     }
+    with_number!(x.dtype(), T => {
+        let elements = if x.is_contiguous() || x.elem_count() == 0 {
+            let source = &*read::<T>(x)?;
+            fill_elements(source.len(), |range, out| out.copy_from_slice(&source[range]))
+        } else {
+            strided::<T>(x)
+        };
+        tensor(elements?, x.shape())
+    })
+}
+
+/// The elements of a tensor that has an axis and an element.
+fn strided<T: WithDType + Default>(x: &Tensor) -> Result<Vec<T>> {
+    /// The rows and columns that are turned together, so that each cache line is read once.
+    const SIDE: usize = 32;
+    let (axes, start): (Vec<_>, _) = (x.dims().iter().zip(x.stride()).collect(), x.layout().start_offset());
+    let source =
+        &*read_span::<T>(x, start..start + 1 + axes.iter().map(|(len, step)| (*len - 1) * *step).sum::<usize>())?;
+    let (outer, (&width, &step)) = (&axes[..axes.len() - 1], axes[axes.len() - 1]);
+    let start_of =
+        |row: usize| outer.iter().rfold((row, 0), |(rest, at), (len, step)| (rest / *len, at + rest % *len * *step)).1;
+    fill_in_tasks(x.elem_count() / width, width, tasks::task_rows(width).next_multiple_of(SIDE), |rows, out| {
+        for (first, out) in rows.step_by(SIDE).zip(out.chunks_mut(SIDE * width)) {
+            let starts: SmallVec<[_; SIDE]> = (first..first + out.len() / width).map(start_of).collect();
+            if step == 1 {
+                out.chunks_mut(width)
+                    .zip(starts)
+                    .for_each(|(out, start)| out.copy_from_slice(&source[start..][..width]));
+                continue;
+            }
+            for columns in (0..width.div_ceil(SIDE)).map(|part| tasks::part(part, SIDE, width)) {
+                for (out, start) in out.chunks_mut(width).zip(&starts) {
+                    columns.clone().for_each(|column| out[column] = source[start + column * step]);
+                }
+            }
+        }
+    })
 }
 
 pub(crate) fn cast(x: &View, dtype: DType) -> Result<Tensor> {

@@ -1,11 +1,11 @@
-//! Spreading numbered tasks over the threads of the current rayon pool.
+//! Spreading numbered tasks over the threads of the current rayon pool, or of an installed [`team`].
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::helpers;
+use super::{helpers, team};
 
 /// The elements that a streaming task handles: enough to hide its start, and few enough to stay in the L2 cache.
 pub(crate) const TASK_ELEMENTS: usize = 1 << 14;
@@ -20,21 +20,30 @@ pub(crate) fn part(index: usize, size: usize, len: usize) -> Range<usize> {
     (index * size).min(len)..((index + 1) * size).min(len)
 }
 
+/// How many threads the tasks are spread over.
+pub(crate) fn threads() -> usize {
+    team::installed().map_or_else(rayon::current_num_threads, |(_, threads)| threads)
+}
+
 /// Calls `work` once per thread, with an iterator that shares `0..count` among those calls.
 ///
-/// The caller's thread takes part, and waits for no worker that has not started.
+/// The caller's thread takes part, and waits for no worker of rayon's that has not started.
 pub(crate) fn share(count: usize, work: &(dyn Fn(&mut dyn Iterator<Item = usize>) + Sync)) {
-    let threads = rayon::current_num_threads().min(count);
+    let threads = threads().min(count);
     if threads <= 1 {
         return work(&mut (0..count));
     }
     let next = AtomicUsize::new(0);
     let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < count);
-    helpers::run(threads - 1, &|| {
+    let take_part = || {
         if let Some(first) = claim() {
             work(&mut std::iter::once(first).chain(std::iter::from_fn(claim)));
         }
-    });
+    };
+    match team::installed() {
+        Some((runtime, all)) => runtime.run(all, &take_part),
+        None => helpers::run(threads - 1, &take_part),
+    }
 }
 
 /// Runs `task` for each of `0..count`.

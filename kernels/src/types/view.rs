@@ -1,8 +1,11 @@
 //! Operands that kernels borrow, whoever owns their memory.
 
 use std::fmt;
+use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Shape, Tensor, WithDType, bail};
+
+use crate::storage::Temporary;
 
 /// An array that kernels read: a candle tensor, outside its graph, or a slice of anyone's. A clone shares the memory.
 #[derive(Clone)]
@@ -10,7 +13,7 @@ pub struct View<'a>(Memory<'a>);
 
 #[derive(Clone)]
 enum Memory<'a> {
-    Tensor(Tensor),
+    Tensor(Tensor, Option<Arc<Temporary>>),
     Slice(Slice<'a>),
 }
 
@@ -46,7 +49,7 @@ impl Operand for Tensor {
 impl Operand for View<'_> {
     fn source(&self) -> Source<'_> {
         match &self.0 {
-            Memory::Tensor(tensor) => Source::Tensor(tensor),
+            Memory::Tensor(tensor, _) => Source::Tensor(tensor),
             Memory::Slice(slice) => Source::Slice(slice),
         }
     }
@@ -104,7 +107,7 @@ impl<'a> Slice<'a> {
 
 impl From<&Tensor> for View<'_> {
     fn from(tensor: &Tensor) -> Self {
-        Self(Memory::Tensor(tensor.detach()))
+        Self(Memory::Tensor(tensor.detach(), None))
     }
 }
 
@@ -126,10 +129,17 @@ impl<'a> View<'a> {
         Ok(Self(Memory::Slice(Slice { bytes, dtype: T::DTYPE, shape })))
     }
 
+    /// A tensor that a kernel has just returned, to which there is no other handle. Unless [`to_tensor`](Self::to_tensor)
+    /// makes one, its memory goes to the [`Recycling`](crate::Recycling) with the last view.
+    pub fn temporary(tensor: Tensor) -> Self {
+        let owner = Temporary::new(&tensor);
+        Self(Memory::Tensor(tensor, owner))
+    }
+
     /// The same elements, in row-major order, in another shape.
     pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
         match (&self.0, shape.into()) {
-            (Memory::Tensor(tensor), shape) => tensor.reshape(shape).map(Self::from),
+            (Memory::Tensor(tensor, owner), shape) => Ok(Self(Memory::Tensor(tensor.reshape(shape)?, owner.clone()))),
             (Memory::Slice(slice), shape) if shape.elem_count() == self.elem_count() => {
                 Ok(Self(Memory::Slice(Slice { shape, ..*slice })))
             }
@@ -140,7 +150,10 @@ impl<'a> View<'a> {
     /// The tensor that is viewed, or a copy of the slice.
     pub fn to_tensor(&self) -> Result<Tensor> {
         match &self.0 {
-            Memory::Tensor(tensor) => Ok(tensor.clone()),
+            Memory::Tensor(tensor, owner) => {
+                owner.iter().for_each(|owner| owner.keep());
+                Ok(tensor.clone())
+            }
             Memory::Slice(slice) => Tensor::from_raw_buffer(slice.bytes, slice.dtype, self.dims(), &Device::Cpu),
         }
     }

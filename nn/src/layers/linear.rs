@@ -6,7 +6,7 @@ use candle_minkowski_sparse_tensor::fused::{Stage, Step};
 use candle_minkowski_sparse_tensor::{Features, Filter, Precision};
 use candle_nn::VarBuilder;
 
-use super::{filter, per_channel, uniform_for};
+use super::{per_channel, permuted_filter, uniform_for};
 use crate::SparseModule;
 
 /// A matrix product on each row, on the convolution's kernels. `weight` is `[out, in]` and `bias` `[out]`.
@@ -34,7 +34,7 @@ impl Linear {
         let init = uniform_for(in_channels);
         let weight = vb.get_with_hints((out_channels, in_channels), "weight", init)?;
         let bias = bias.then(|| per_channel(out_channels, "bias", init, &vb)).transpose()?;
-        filter(weight.t()?, bias, &vb).map(Self)
+        permuted_filter(weight, &[1, 0], bias, &vb).map(Self)
     }
 
     /// See [`Filter::never_int8`].

@@ -28,6 +28,14 @@ pub(crate) fn filter(kernel: Tensor, bias: Option<Tensor>, vb: &VarBuilder) -> R
     Ok(new(kernel, bias)?.named(&vb.prefix()))
 }
 
+/// The [`filter`] of `stored.permute(axes)`.
+pub(crate) fn permuted_filter(stored: Tensor, axes: &[usize], bias: Option<Tensor>, vb: &VarBuilder) -> Result<Filter> {
+    if Role::Constant.is_that_of(vb) {
+        return filter(stored.permute(axes)?, bias, vb);
+    }
+    Ok(Filter::permuted(stored, axes, bias)?.named(&vb.prefix()))
+}
+
 /// A tensor with a value per channel. These stay `f32` in a half-precision model.
 pub(crate) fn per_channel(shape: impl Into<Shape>, name: &str, init: Init, vb: &VarBuilder) -> Result<Tensor> {
     vb.get_with_hints_dtype(shape, name, init, wide(vb.dtype()))

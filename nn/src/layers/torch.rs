@@ -5,7 +5,7 @@ use candle_minkowski_coordinate_map::Window;
 use candle_minkowski_sparse_tensor::Filter;
 use candle_nn::VarBuilder;
 
-use super::{filter, per_channel, uniform_for, with_fans};
+use super::{filter, per_channel, permuted_filter, uniform_for, with_fans};
 use crate::ConvConfig;
 
 /// The axes of `weight`.
@@ -46,12 +46,12 @@ pub(crate) fn torch_filter(
     let init = config.init.map_or(default, |init| with_fans(init, volume * inputs, volume * outputs));
     let weight = vb.get_with_hints(shape, "weight", init)?;
     let bias = config.bias.then(|| per_channel(outputs, "bias", default, vb)).transpose()?;
-    let kernel = if layout == Layout::Spconv && config.groups == 1 && config.window.is_pointwise()? {
+    let filter = if layout == Layout::Spconv && config.groups == 1 && config.window.is_pointwise()? {
         // spconv reads this weight's memory as `[in, out]`, whatever its shape says.
-        weight.reshape((inputs, outputs))?
+        filter(weight.reshape((inputs, outputs))?, bias, vb)
     } else {
         // Our first axis varies fastest, and their last.
-        weight.permute(Vec::from_iter((first..first + axes).rev().chain(channel_axes)))?
+        permuted_filter(weight, &Vec::from_iter((first..first + axes).rev().chain(channel_axes)), bias, vb)
     };
-    filter(kernel, bias, vb)?.grouped(config.groups)
+    filter?.grouped(config.groups)
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, TensorId};
+use candle_minkowski_kernels::Recycling;
 
 struct Pass {
     /// A pass that starts within this one, from another graph, keeps its gradients.
@@ -42,6 +43,7 @@ impl Drop for Outer {
 pub fn backward(loss: &Tensor) -> Result<GradStore> {
     let nodes = loss.sorted_nodes().into_iter().map(Tensor::id).collect();
     let _outer = Outer(PASS.replace(Some(Pass { nodes, gradients: GradStore::default() })));
+    let _recycling = Recycling::start();
     let mut gradients = loss.backward()?;
     gradients.extend(PASS.take().map(|pass| pass.gradients).unwrap_or_default())?;
     Ok(gradients)

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use candle_core::{CpuStorage, CudaStorage, CustomOp1, CustomOp2, DType, Layout, Result, Shape, Tensor, bail};
-use candle_minkowski_kernels::{View, rows};
+use candle_minkowski_kernels::{Recycling, View, rows};
 use parking_lot::Mutex;
 
 pub use self::direct::backward;
@@ -93,6 +93,7 @@ struct Recorded {
 
 impl Recorded {
     fn differentiate(&self, output: &Tensor, gradient: &Tensor) -> Result<()> {
+        let _recycling = Recycling::start();
         let output = Output { values: &output.into(), gradient: &View::from(gradient).packed()? };
         let gradients = (self.backward)(Inputs { views: &self.views, wanted: &self.wanted }, output)?;
         for (index, (gradient, input)) in gradients.into_iter().zip(&self.views).enumerate() {

@@ -20,11 +20,14 @@ pub(super) fn run(chain: &Chain, inputs: Inputs, kept: &[Option<Kept>], output: 
     if !matches!(chain.bypass, Bypass::None) {
         upstream = Upstream::plain(rectified(upstream)?);
     }
+    let mut bypassed = None;
     match &chain.bypass {
         Bypass::None => {}
+        Bypass::Input(0) => bypassed = Some(upstream.gradient.clone()),
         Bypass::Input(at) => pass.gradients[*at] = Some(upstream.gradient.to_tensor()?),
         Bypass::Projected(link) => {
-            pass.gradients[0] = pass.link(link, kept[chain.links.len()].as_ref(), x, upstream.clone(), wants_x, None)?
+            let kept = kept[chain.links.len()].as_ref();
+            bypassed = pass.link(link, kept, x, upstream.clone(), wants_x, None)?.map(View::temporary)
         }
     }
     for index in (1..chain.links.len()).rev() {
@@ -34,13 +37,13 @@ pub(super) fn run(chain: &Chain, inputs: Inputs, kept: &[Option<Kept>], output: 
         };
         let recompute =
             Epilogue { norm: Some(norm.by(Some(state), inputs)), activation: before.activation, ..Epilogue::default() };
-        let input = View::from(recompute.apply(&unnormed.into())?);
+        let input = View::temporary(recompute.apply(&unnormed.into())?);
         let Some(gradient) = pass.link(&chain.links[index], kept[index].as_ref(), &input, upstream, true, None)? else {
             bail!("conv: a stage passed no gradient on")
         };
-        upstream = Upstream { gradient: gradient.into(), rectifier: before.slope().map(|slope| (input, slope)) };
+        upstream =
+            Upstream { gradient: View::temporary(gradient), rectifier: before.slope().map(|slope| (input, slope)) };
     }
-    let bypassed = pass.gradients[0].take().map(View::from);
     pass.gradients[0] = pass.link(&chain.links[0], kept[0].as_ref(), x, upstream, wants_x, bypassed)?;
     Ok(pass.gradients)
 }
@@ -66,15 +69,18 @@ impl Pass<'_> {
         chain.in_link(link, " (backward)", input, || {
             let gradient = match link.norm.as_ref().zip(kept) {
                 Some((norm, kept)) => {
-                    let repeat = || chain.product(link, inputs, input, Epilogue::default());
-                    let unnormed = &kept.input.clone().map_or_else(repeat, Ok)?.into();
+                    let repeat = || chain.product(link, inputs, input, Epilogue::default()).map(View::temporary);
+                    let unnormed = &kept.input.as_ref().map_or_else(repeat, |input| Ok(input.into()))?;
                     if link.activation == Some(Fused::Gelu) {
                         let normed = Epilogue { norm: Some(norm.by(Some(kept), inputs)), ..Epilogue::default() };
-                        let before =
-                            activation_gradient(&upstream.gradient, &normed.apply(unnormed)?.into(), Function::Gelu);
-                        upstream = Upstream::plain(before?.into());
+                        let before = activation_gradient(
+                            &upstream.gradient,
+                            &View::temporary(normed.apply(unnormed)?),
+                            Function::Gelu,
+                        );
+                        upstream = Upstream::plain(View::temporary(before?));
                     }
-                    self.norm(norm, kept, unnormed, upstream)?.into()
+                    View::temporary(self.norm(norm, kept, unnormed, upstream)?)
                 }
                 None => rectified(upstream)?,
             };
@@ -103,7 +109,7 @@ impl Pass<'_> {
 
 fn rectified(upstream: Upstream) -> Result<View> {
     match upstream.rectifier {
-        Some((output, slope)) => rectifier_gradient(&upstream.gradient, &output, slope).map(View::from),
+        Some((output, slope)) => rectifier_gradient(&upstream.gradient, &output, slope).map(View::temporary),
         None => Ok(upstream.gradient),
     }
 }

@@ -5,7 +5,7 @@
 
 use candle_core::{Result, Tensor, bail};
 use candle_minkowski_kernels::norm::{Epilogue, Fused};
-use candle_minkowski_kernels::{View, rows};
+use candle_minkowski_kernels::{Recycling, View, rows};
 
 use super::chain::Operands;
 use super::placed::{Back, Kept, Placed};
@@ -15,6 +15,7 @@ use crate::{Features, Mode, autograd};
 
 /// The features of `x` after `steps`, plus the `residual`.
 pub fn branch(x: &impl Features, steps: &[Step], residual: Option<&Tensor>) -> Result<Tensor> {
+    let _recycling = Recycling::start();
     let (mode, mut operands) = (x.mode(), Operands(vec![x.features().clone()]));
     let steps = steps.iter().map(|step| Placed::new(step, &mode, &mut operands)).collect::<Result<Vec<_>>>()?;
     if steps.is_empty() {
@@ -46,7 +47,7 @@ impl Branch {
         }
         let before = self.restore(inputs, known, index - 1)?;
         let again = self.steps[index - 1].forward(&self.mode, inputs, &before, Epilogue::default())?;
-        Ok(known[index].insert(again.output.into()).clone())
+        Ok(known[index].insert(View::temporary(again.output)).clone())
     }
 }
 
@@ -72,8 +73,7 @@ impl Op for Branch {
                 Epilogue::default()
             };
             let result = step.forward(&self.mode, inputs, &flowing, epilogue)?;
-            flowing = (&result.output).into();
-            saved[index] = keeps.then_some(result);
+            flowing = if keeps { (&saved[index].insert(result).output).into() } else { View::temporary(result.output) };
         }
         let output = match saved.last() {
             _ if rest.residual.is_some() => rest.apply(&flowing)?,
@@ -95,8 +95,8 @@ impl Op for Branch {
             let back = Back { input, kept: saved[index].as_ref(), gradient, addend };
             let wanted = index > 0 || inputs.wanted[0];
             let Some(before) = step.backward(&self.mode, inputs, back, wanted, &mut gradients)? else { break };
-            gradients[0] = (index == 0).then(|| before.clone());
-            gradient = before.into();
+            gradient = View::temporary(before);
+            gradients[0] = (index == 0).then(|| gradient.to_tensor()).transpose()?;
         }
         if let Some(at @ 1..) = self.residual {
             gradients[at] = Some(output.gradient.to_tensor()?);

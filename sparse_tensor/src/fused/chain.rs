@@ -103,11 +103,15 @@ impl Chain {
         let projection = if let Bypass::Projected(link) = &mut self.bypass { Some(&mut **link) } else { None };
         let products = self.links.iter_mut().chain(projection).filter_map(|link| link.product.as_mut());
         let live = products.filter_map(|product| match product.kernel {
-            KernelAt::Input(at) if product.groups == 1 => Some((&operands[at], &mut product.packed)),
+            KernelAt::Input(at) if product.groups == 1 => Some((
+                product.arranged(&(&operands[at]).into()).and_then(|kernel| kernel.to_tensor()),
+                &mut product.packed,
+            )),
             _ => None,
         });
         let (kernels, places): (Vec<_>, Vec<_>) = live.unzip();
-        let packed = Constant::for_pass(&kernels, &operands[0], has_gradient)?;
+        let kernels = kernels.into_iter().collect::<Result<Vec<_>>>()?;
+        let packed = Constant::for_pass(&Vec::from_iter(&kernels), &operands[0], has_gradient)?;
         packed.into_iter().flatten().zip(places).for_each(|(packed, place)| *place = Some(packed));
         Ok(())
     }

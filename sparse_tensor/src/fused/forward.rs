@@ -14,7 +14,7 @@ pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<K
     let (mut kept, mut flowing) = (Vec::new(), inputs[0].clone());
     for link in inner {
         let (output, state) = through(chain, link, inputs, &flowing, None, link.activation)?;
-        flowing = output.into();
+        flowing = View::temporary(output);
         kept.push(state);
     }
     let residual = match &chain.bypass {
@@ -24,7 +24,8 @@ pub(super) fn run(chain: &Chain, inputs: Inputs) -> Result<(Tensor, Vec<Option<K
         Bypass::Projected(link) => {
             let (branch, state) = through(chain, last, inputs, &flowing, None, None)?;
             drop(flowing);
-            let (output, projected) = through(chain, link, inputs, &inputs[0], Some(branch.into()), last.activation)?;
+            let (output, projected) =
+                through(chain, link, inputs, &inputs[0], Some(View::temporary(branch)), last.activation)?;
             kept.extend([state, projected]);
             return Ok((output, kept));
         }
@@ -54,7 +55,7 @@ fn through(
             return Ok((chain.product(link, inputs, x, epilogue(None))?, None));
         };
         let input = match link.product {
-            Some(_) => chain.product(link, inputs, x, Epilogue::default())?.into(),
+            Some(_) => View::temporary(chain.product(link, inputs, x, Epilogue::default())?),
             None => x.packed()?,
         };
         let kept = statistics(chain, norm, inputs, &input)?;

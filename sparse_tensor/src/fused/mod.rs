@@ -15,6 +15,7 @@ mod stage;
 mod step;
 
 use candle_core::{Result, Tensor};
+use candle_minkowski_kernels::Recycling;
 
 pub use candle_minkowski_kernels::norm::Fused;
 
@@ -43,7 +44,7 @@ impl Op for Chain {
 /// The features of `x` after `stages`. All but the last need a norm, from whose input the backward pass recomputes
 /// their output.
 pub fn run(x: &impl Features, stages: &[Stage], shortcut: &Shortcut) -> Result<Tensor> {
-    let mut operands = Operands::default();
+    let (_recycling, mut operands) = (Recycling::start(), Operands::default());
     let mut chain = Chain::new(x.mode(), x.features(), stages, shortcut, &mut operands)?;
     let recording = autograd::Recording::new(&operands.0, chain.mode.records());
     chain.pack_kernels(&operands.0, recording.inputs().wanted.contains(&true))?;

@@ -18,6 +18,8 @@ use crate::op::{Gradients, Inputs};
 
 /// Below this many values, a result is not worth computing twice.
 const LARGE: usize = 1 << 22;
+/// From this many channels on, a product takes too long for the memory that repeating it saves.
+const WIDE: usize = 192;
 
 /// A [`Step`].
 pub(super) enum Placed {
@@ -48,7 +50,7 @@ pub(super) struct Back<'a> {
 
 fn plus(x: Tensor, addend: Option<View>) -> Result<Tensor> {
     match addend {
-        Some(_) => Epilogue { residual: addend, ..Epilogue::default() }.apply(&x.into()),
+        Some(_) => Epilogue { residual: addend, ..Epilogue::default() }.apply(&View::temporary(x)),
         None => Ok(x),
     }
 }
@@ -88,11 +90,12 @@ impl Placed {
         matches!(self, Self::Attend { .. })
     }
 
-    /// Whether its result for `x` had better be kept than computed again. A large, widening linear layer had not.
+    /// Whether its result for `x` had better be kept than computed again. A large, widening linear layer of few
+    /// channels had not.
     pub(super) fn is_dear(&self, inputs: Inputs, x: &View) -> Result<bool> {
         let Self::Product(product, _) = self else { return Ok(self.reads_output()) };
         let (offsets, channels, columns) = product.dims(inputs)?;
-        Ok(offsets > 1 || columns <= channels || x.dim(0)? * columns < LARGE)
+        Ok(offsets > 1 || columns <= channels || channels >= WIDE || x.dim(0)? * columns < LARGE)
     }
 
     fn timed<R>(&self, mode: &Mode, pass: &str, x: &View, work: impl FnOnce() -> Result<R>) -> Result<R> {

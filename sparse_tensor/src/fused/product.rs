@@ -16,6 +16,8 @@ use crate::{Convolution, Filter, Mode};
 pub(super) struct Product {
     convolution: Convolution,
     pub(super) kernel: KernelAt,
+    /// The order in which the axes of a kernel among the inputs are read, if not as they are stored.
+    axes: Option<Vec<usize>>,
     bias: Option<usize>,
     /// More than 1 only for a kernel among the inputs.
     pub(super) groups: usize,
@@ -33,19 +35,38 @@ impl Product {
         Self {
             convolution: Convolution { map: map.clone(), precision: filter.precision_in(mode) },
             kernel: match &filter.kernel {
-                Stored::Live(kernel) => KernelAt::Input(to.add(kernel)),
+                Stored::Live(kernel) => {
+                    KernelAt::Input(to.add(filter.origin.as_ref().map_or(kernel, |origin| &origin.0)))
+                }
                 Stored::Constant { packed, .. } => KernelAt::Constant(packed.clone()),
             },
+            axes: filter.origin.as_ref().map(|origin| origin.1.clone()),
             bias: filter.bias().map(|bias| to.add(bias)),
             groups: filter.groups,
             packed: None,
         }
     }
 
+    /// The kernel that an input holds.
+    pub(super) fn arranged<'a>(&self, stored: &View<'a>) -> Result<View<'a>> {
+        match &self.axes {
+            Some(axes) => stored.to_tensor()?.permute(&axes[..]).map(View::from),
+            None => Ok(stored.clone()),
+        }
+    }
+
+    /// The gradient of an input from that of its kernel.
+    fn as_stored(&self, gradient: Tensor, stored: &View) -> Result<Tensor> {
+        let Some(axes) = &self.axes else { return Ok(gradient) };
+        let mut back = Vec::from_iter(0..axes.len());
+        back.sort_by_key(|&place| axes[place]);
+        rows::packed(&gradient.reshape(self.arranged(stored)?.dims())?.permute(back)?)
+    }
+
     /// The offsets, input channels and output channels of the kernel.
     pub(super) fn dims(&self, inputs: Inputs) -> Result<(usize, usize, usize)> {
         match &self.kernel {
-            KernelAt::Input(at) => Kernel::Live(&inputs[*at]).dims(),
+            KernelAt::Input(at) => Kernel::Live(&self.arranged(&inputs[*at])?).dims(),
             KernelAt::Constant(constant) => Kernel::Constant(constant).dims(),
         }
     }
@@ -87,7 +108,8 @@ impl Product {
         gradients: &mut Gradients,
     ) -> Result<()> {
         if let KernelAt::Input(at) = self.kernel {
-            gradients[at] = inputs.if_wanted(at, || self.kernel_gradient(context, x, gradient))?;
+            gradients[at] =
+                inputs.if_wanted(at, || self.as_stored(self.kernel_gradient(context, x, gradient)?, &inputs[at]))?;
         }
         if let Some(at) = self.bias {
             gradients[at] = inputs.if_wanted(at, || column_sums(gradient))?;
@@ -114,12 +136,14 @@ impl Product {
     ) -> Result<Tensor> {
         match &self.kernel {
             KernelAt::Constant(constant) => multiply(x, Kernel::Constant(constant), epilogue),
-            KernelAt::Input(at) if self.groups == 1 => {
-                multiply(x, self.packed.as_ref().map_or(Kernel::Live(&inputs[*at]), Kernel::Constant), epilogue)
-            }
+            KernelAt::Input(at) if self.groups == 1 => multiply(
+                x,
+                self.packed.as_ref().map_or(Kernel::Live(&self.arranged(&inputs[*at])?), Kernel::Constant),
+                epilogue,
+            ),
             KernelAt::Input(at) => {
                 let of_group = |x: &View, kernel: &View| multiply(x, Kernel::Live(kernel), &Epilogue::default());
-                epilogue.apply(&self.side_by_side(x, &inputs[*at], of_group)?.into())
+                epilogue.apply(&self.side_by_side(x, &self.arranged(&inputs[*at])?, of_group)?.into())
             }
         }
     }

@@ -15,6 +15,9 @@ use crate::cpu::memory::{Scattered, prefetch_span, read, tensor};
 use crate::cpu::tasks::{self, widest};
 use crate::types::curves::{Attended, Heads, Patch};
 
+/// The keys' sums are loaded and stored once per tile of queries.
+const LEAST_TILE: usize = 2 * LANES;
+
 struct Pass<'a, T: Float> {
     kernel: &'a Dense<Plain<T::Wide>>,
     operands: Operands<'a, T>,
@@ -72,7 +75,7 @@ struct Room<R> {
 
 impl<R: Real> Room<R> {
     fn new(kernel: &Dense<Plain<R>>, width: usize, keys: usize) -> Self {
-        let ((tile, block), padded) = (tiling(kernel), width.next_multiple_of(kernel.lanes()));
+        let ((tile, block), padded) = (tiling(kernel, LEAST_TILE), width.next_multiple_of(kernel.lanes()));
         let two = |len| [Aligned::zeros(len), Aligned::zeros(len)];
         Self {
             padded,
@@ -93,7 +96,7 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
     /// # Safety
     /// Nothing else may touch this head of the patch's keys meanwhile, and the borrowed ones must have been written.
     unsafe fn patch(&self, room: &mut Room<R>, patch: &Patch, head: usize) -> Vec<f64> {
-        let (operands, width, (tile, _)) = (&self.operands, self.operands.width, tiling(self.kernel));
+        let (operands, width, (tile, _)) = (&self.operands, self.operands.width, tiling(self.kernel, LEAST_TILE));
         let (unit, mut of_table) = (R::from_f64((width as f64).sqrt().recip()), vec![0.0; operands.entries()]);
         // SAFETY: the caller's promise.
         let result = |place, part| unsafe { self.result.part(operands.in_input(place, head, part), width) };
@@ -157,7 +160,8 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
 
     /// Lanes past the last query hold what an earlier tile left, which reaches no sum that is read.
     fn tile(&self, room: &mut Room<R>, queries: &Range<usize>, keys: &Range<usize>, head: usize, of_table: &mut [f64]) {
-        let (Self { kernel, operands, .. }, (tile, block), padded) = (self, tiling(self.kernel), room.padded);
+        let (Self { kernel, operands, .. }, (tile, block), padded) =
+            (self, tiling(self.kernel, LEAST_TILE), room.padded);
         let width = operands.width;
         room.of_queries.fill(R::zero());
         for block in pieces(keys, block) {

@@ -77,7 +77,7 @@ fn word<F: Format, T: Float<Wide = F::Sum>>(row: &[T], at: usize) -> F::Word {
 
 impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
     fn new(kernel: &'a Dense<F>, width: usize, keys: usize) -> Self {
-        let ((tile, block), words) = (tiling(kernel), width.div_ceil(F::GROUP));
+        let ((tile, block), words) = (tiling(kernel, LANES), width.div_ceil(F::GROUP));
         Self {
             kernel,
             tile,

@@ -21,8 +21,8 @@ const BLOCK_SCORES: usize = 3 << 10;
 const GATHER_AHEAD: usize = 16;
 
 /// The queries of a tile, which divide 64, and the keys of a block, a multiple of [`KEYS`].
-pub(super) fn tiling<F: Format>(kernel: &Dense<F>) -> (usize, usize) {
-    let tile = kernel.best_columns().max(LANES);
+pub(super) fn tiling<F: Format>(kernel: &Dense<F>, least: usize) -> (usize, usize) {
+    let tile = kernel.best_columns().max(least);
     (tile, BLOCK_SCORES / tile)
 }
 

@@ -24,7 +24,7 @@ struct Tiling {
 
 impl Tiling {
     fn new(blocks: usize, columns: usize, layout: Layout) -> Self {
-        let wanted = TASKS_PER_THREAD * rayon::current_num_threads();
+        let wanted = TASKS_PER_THREAD * tasks::threads();
         let by_cache = (layout.tile_sums / (BLOCK_ROWS * columns)).clamp(2, 4);
         let tile_blocks = by_cache.min(blocks * columns.div_ceil(layout.task_columns) / wanted).max(1);
         let parts = wanted.div_ceil(blocks.div_ceil(tile_blocks));

@@ -20,7 +20,7 @@ const SPAN_PAIRS: usize = 1024;
 /// Fewer tasks than this per thread would leave threads idle at the end.
 const TASKS_PER_THREAD: usize = 8;
 /// A multiple of every kernel's tile.
-const TASK_CHANNELS: usize = 96;
+const TASK_CHANNELS: usize = 48;
 
 pub(super) fn weight_gradient<'a, T: Float>(
     kernel: &dyn GradientKernel<T>,
@@ -92,7 +92,7 @@ fn sum_spans<T: Float>(
 ) {
     let (offsets, blocks) = (whole.offsets.len(), whole.blocks.len());
     // Only the cut into spans affects the order of the sums, so only the other cuts may follow the threads.
-    let wanted = (TASKS_PER_THREAD * rayon::current_num_threads()).div_ceil(spans);
+    let wanted = (TASKS_PER_THREAD * tasks::threads()).div_ceil(spans);
     let task_offsets = offsets.div_ceil(wanted);
     let task_rows = height.div_ceil(wanted.div_ceil(offsets)).next_multiple_of(TASK_CHANNELS).min(height);
     let (offset_parts, row_parts) = (offsets.div_ceil(task_offsets), height.div_ceil(task_rows));

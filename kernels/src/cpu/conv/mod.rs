@@ -53,6 +53,9 @@ pub(crate) fn weight_gradient<'a>(
         DType::BF16 if !kernels.narrow().bf16_gradient.is_empty() => {
             gradient::weight_gradient(&*kernels.narrow().bf16_gradient[0], scratch, pairs, x, upstream, out)
         }
-        _ => weight_gradient(context, pairs, &cast(x, DType::F32)?.into(), &cast(upstream, DType::F32)?.into(), out),
+        _ => {
+            let wide = |narrow| cast(narrow, DType::F32).map(View::temporary);
+            weight_gradient(context, pairs, &wide(x)?, &wide(upstream)?, out)
+        }
     }
 }

@@ -129,7 +129,7 @@ struct Job<'a> {
 impl Job<'_> {
     /// Features of type `T` through a kernel for its wide type `R`.
     fn plain<'a, R: Real, T: Float<Wide = R>>(&self, weights: &Panels<Plain<R>>, out: Out<'a>) -> Result<View<'a>> {
-        let x = if T::DTYPE == R::DTYPE { self.x.clone() } else { cast(self.x, R::DTYPE)?.into() };
+        let x = if T::DTYPE == R::DTYPE { self.x.clone() } else { View::temporary(cast(self.x, R::DTYPE)?) };
         self.run::<_, T>(&read::<R>(&x)?, weights, out)
     }
 

@@ -37,7 +37,7 @@ pub(super) fn build<const W: usize>(
 ) -> Result<(Bricks<W>, Option<Maps>), usize> {
     let (grids, width) = ([Grid::new(stride, 0), Grid::new(&vec![1; stride.len()], 6)], 1 + stride.len());
     let given_rows = given.len() / width;
-    let size = given_rows.div_ceil(CHUNKS_PER_THREAD * rayon::current_num_threads()).max(MIN_CHUNK);
+    let size = given_rows.div_ceil(CHUNKS_PER_THREAD * tasks::threads()).max(MIN_CHUNK);
     let chunks = tasks::map(given_rows.div_ceil(size), |number| {
         let rows = tasks::part(number, size, given_rows);
         vectorized(

@@ -26,7 +26,7 @@ pub(crate) fn invert(lists: &RowLists, with_origins: bool) -> Result<(Tensor, Te
     if !splits.is_sorted() {
         candle_core::bail!("invert: the row splits decrease")
     }
-    let runs = (index.len() / sources.max(TASK_ELEMENTS)).clamp(1, rayon::current_num_threads());
+    let runs = (index.len() / sources.max(TASK_ELEMENTS)).clamp(1, tasks::threads());
     let first_list = |run: usize| match run {
         _ if run == runs => lists.lists(),
         _ => splits[..lists.lists()].partition_point(|&start| (start as usize) < index.len() * run / runs),
