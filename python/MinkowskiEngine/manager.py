@@ -87,9 +87,10 @@ class CoordinateManager:
         try:
             maps, map = self._engine.insert(lent(coordinates), stride)
         except RuntimeError as error:
-            if "not a multiple of the tensor stride" not in (reason := str(error)):
-                raise
-            # MinkowskiEngine takes such coordinates, and only goes wrong when a kernel runs over them.
+            # MinkowskiEngine takes coordinates off the stride's grid, and only goes wrong when a kernel runs over them.
+            # So the stride and the coordinates need only pass each alone.
+            reason = str(error)
+            _engine.Manager(self.D).insert(lent(coordinates[:0]), stride)
             maps, map = self._engine.insert(lent(coordinates), [1] * self.D)
         key, (unique, inverse) = self._named(map, string_id, stride), all_taken(maps)
         self._off_grid[key] = reason

@@ -15,11 +15,10 @@ const SOFTPLUS_LINEAR: f64 = 20.0;
 pub(crate) fn apply(x: &View, function: Function, gradient: Option<&View>) -> Result<Tensor> {
     with_float!(x.dtype(), T => {
         let (values, gradient) = (&*read::<T>(x)?, read_some::<T>(gradient)?);
+        if function == Function::Gelu {
+            return tensor(gelu::apply(values, gradient.as_deref())?, x.shape());
+        }
         let results = fill_elements(values.len(), |range, out: &mut [T]| {
-            if function == Function::Gelu {
-                out.copy_from_slice(&gradient.as_deref().unwrap_or(values)[range.clone()]);
-                return if gradient.is_some() { gelu::pass_back(&values[range], out) } else { gelu::apply(out) };
-            }
             for (at, out) in range.zip(out) {
                 *out = Float::narrow(match &gradient {
                     None => value_of(function, Float::widen(values[at])),

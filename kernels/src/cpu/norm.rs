@@ -72,7 +72,7 @@ impl<T: Float> Folded<'_, T> {
         });
         if self.has_gelu {
             // SAFETY: the lanes have covered it.
-            gelu::apply(unsafe { out.assume_init_mut() });
+            gelu::in_place(unsafe { out.assume_init_mut() });
         }
     }
 

@@ -5,13 +5,13 @@ use std::ops::Range;
 use candle_core::{Result, Tensor};
 
 use super::forward::{of_keys, powers};
-use super::operands::{KEYS, LANES, Operands, Part, pieces, tiling};
+use super::operands::{AHEAD, KEYS, LANES, Operands, Part, pieces, tiling};
 use crate::View;
 use crate::cpu::aligned::Aligned;
 use crate::cpu::conv::{Dense, Left, Plain};
 use crate::cpu::float::{Float, Real};
 use crate::cpu::lanes::{put, run as lanes};
-use crate::cpu::memory::{Scattered, prefetch_span, read, tensor};
+use crate::cpu::memory::{Scattered, read, tensor};
 use crate::cpu::tasks::{self, widest};
 use crate::types::curves::{Attended, Heads, Patch};
 
@@ -118,10 +118,14 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
         }
         for (sums, (part, factor)) in room.of_keys.iter().zip([(Part::Key, unit), (Part::Value, R::one())]) {
             for (place, sums) in patch.keys.clone().zip(sums.chunks_exact(room.padded)) {
-                for (out, &sum) in result(place, part).iter_mut().zip(sums) {
+                operands.ask_for_like_input(self.result.address(), place + AHEAD..place + AHEAD + 1, head, part);
+                let out = result(place, part);
+                if place < patch.queries.start {
                     // SAFETY: the caller's promise.
-                    let earlier = (place < patch.queries.start).then(|| unsafe { out.assume_init() });
-                    out.write(T::narrow(earlier.map_or(R::zero(), T::widen) + sum * factor));
+                    let out = unsafe { out.assume_init_mut() };
+                    out.iter_mut().zip(sums).for_each(|(out, &sum)| *out = T::narrow(out.widen() + sum * factor));
+                } else {
+                    out.iter_mut().zip(sums).for_each(|(out, &sum)| _ = out.write(T::narrow(sum * factor)));
                 }
             }
         }
@@ -131,13 +135,8 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
     /// Starts loading what these `queries` write, and what the next ones read.
     fn ask_for(&self, queries: &Range<usize>, head: usize) {
         let (operands, next) = (&self.operands, queries.end..queries.end + queries.len());
-        for place in queries.clone() {
-            prefetch_span(
-                self.result.address().wrapping_add(operands.in_input(place, head, Part::Query)),
-                operands.width,
-            );
-        }
-        [self.gradient, self.output].iter().for_each(|all| operands.ask_for_output(all.as_ptr(), &next, head));
+        operands.ask_for_like_input(self.result.address(), queries.clone(), head, Part::Query);
+        [self.gradient, self.output].iter().for_each(|all| operands.ask_for_like_output(all.as_ptr(), &next, head));
         operands.ask_for(next, head, Part::Query);
     }
 
@@ -148,10 +147,9 @@ impl<R: Real, T: Float<Wide = R>> Pass<'_, T> {
             let [gradient, output] =
                 [self.gradient, self.output].map(|all| &all[operands.in_output(place, head)..][..width]);
             for (which, row) in [query, gradient].into_iter().enumerate() {
-                for (at, value) in row.iter().enumerate() {
-                    room.columns[which][at * tile + lane] = value.widen();
-                    room.rows[which][lane * room.padded + at] = value.widen();
-                }
+                let wide = &mut room.rows[which][lane * room.padded..][..width];
+                wide.iter_mut().zip(row).for_each(|(out, value)| *out = value.widen());
+                room.columns[which][lane..].iter_mut().step_by(tile).zip(wide).for_each(|(out, value)| *out = *value);
             }
             room.levels[0][lane] = self.divisors[head * operands.rows() + place];
             room.levels[1][lane] = gradient.iter().zip(output).fold(zero, |sum, (a, b)| sum + a.widen() * b.widen());

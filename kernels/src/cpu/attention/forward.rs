@@ -27,7 +27,7 @@ pub(super) fn run<F: Format, T: Float<Wide = F::Sum>>(kernel: &Dense<F>, heads: 
         for (patch, head) in claimed.map(|task| (&patches[task / count], task % count)) {
             room.pack(&operands, &patch.keys, head);
             for queries in pieces(&patch.queries, room.tile) {
-                operands.ask_for_output(output.address(), &queries, head);
+                operands.ask_for_like_output(output.address(), &queries, head);
                 room.attend(&operands, &queries, &patch.keys, head);
                 for (lane, place) in queries.enumerate() {
                     let (top, total) = (room.maxima[lane], room.totals[lane]);

@@ -17,8 +17,8 @@ pub(super) const KEYS: usize = 2;
 pub(super) const RUN: usize = KEYS * LANES;
 /// The scores of a block, of which two sets share the L1 cache with its keys and values.
 const BLOCK_SCORES: usize = 3 << 10;
-/// How many rows ahead a gather asks for its scattered rows.
-const GATHER_AHEAD: usize = 16;
+/// How many rows ahead scattered rows are asked for.
+pub(super) const AHEAD: usize = 16;
 
 /// The queries of a tile, which divide 64, and the keys of a block, a multiple of [`KEYS`].
 pub(super) fn tiling<F: Format>(kernel: &Dense<F>, least: usize) -> (usize, usize) {
@@ -79,13 +79,19 @@ impl<'a, T: Float> Operands<'a, T> {
     /// Starts loading that part of the head of those of the `places` that exist.
     #[inline(always)]
     pub(super) fn ask_for(&self, places: Range<usize>, head: usize, part: Part) {
+        self.ask_for_like_input(self.qkv.as_ptr(), places, head, part);
+    }
+
+    /// Likewise in a matrix of the input's shape.
+    #[inline(always)]
+    pub(super) fn ask_for_like_input(&self, matrix: *const T, places: Range<usize>, head: usize, part: Part) {
         for place in places.start..places.end.min(self.rows()) {
-            prefetch_span(self.qkv.as_ptr().wrapping_add(self.in_input(place, head, part)), self.width);
+            prefetch_span(matrix.wrapping_add(self.in_input(place, head, part)), self.width);
         }
     }
 
     /// Likewise in a matrix of the output's shape.
-    pub(super) fn ask_for_output(&self, matrix: *const T, places: &Range<usize>, head: usize) {
+    pub(super) fn ask_for_like_output(&self, matrix: *const T, places: &Range<usize>, head: usize) {
         for place in places.start..places.end.min(self.rows()) {
             prefetch_span(matrix.wrapping_add(self.in_output(place, head)), self.width);
         }
@@ -95,7 +101,7 @@ impl<'a, T: Float> Operands<'a, T> {
     #[inline(always)]
     pub(super) fn gather(&self, places: Range<usize>, head: usize, part: Part, mut take: impl FnMut(usize, &[T])) {
         for (index, place) in places.enumerate() {
-            self.ask_for(place + GATHER_AHEAD..place + GATHER_AHEAD + 1, head, part);
+            self.ask_for(place + AHEAD..place + AHEAD + 1, head, part);
             take(index, &self.qkv[self.in_input(place, head, part)..][..self.width]);
         }
     }
