@@ -12,7 +12,7 @@ macro_rules! in_lanes {
     };
     ($len:expr, [$($run:literal),+], |$at:ident, $N:ident| $body:expr) => {{
         let (len, mut $at): (usize, usize) = ($len, 0);
-        $(while $at + $run <= len {
+        $(while len - $at >= $run {
             const $N: usize = $run;
             $body;
             $at += $N;

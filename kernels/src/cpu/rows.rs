@@ -133,3 +133,20 @@ pub(crate) fn vector(elements: Vec<u32>) -> Result<Tensor> {
     let len = elements.len();
     tensor(elements, len)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_any_layout_is_candles() -> Result<()> {
+        let whole = Tensor::arange(0u32, 7 * 70 * 130, &Device::Cpu)?.reshape((7, 70, 130))?;
+        let inner = whole.narrow(1, 3, 65)?.narrow(2, 1, 33)?;
+        let repeated = whole.get(2)?.narrow(1, 5, 1)?.broadcast_as((3, 70, 40))?;
+        for x in [whole.permute((2, 0, 1))?, whole.t()?, inner.permute((1, 2, 0))?, inner, repeated] {
+            let copied = copy(&x)?;
+            assert!(copied.is_contiguous() && copied.to_vec3::<u32>()? == x.to_vec3::<u32>()?, "{:?}", x.layout());
+        }
+        Ok(())
+    }
+}

@@ -67,7 +67,9 @@ impl OpenMp {
         let job = Job { runtime: self, work, panic: Mutex::new(None) };
         // SAFETY: the call returns when all members have, none of which unwinds, and they can share the job.
         unsafe { (self.0)(member, (&raw const job).cast_mut().cast(), threads as c_uint, 0) };
-        job.panic.into_inner().into_iter().for_each(|panic| resume_unwind(panic));
+        if let Some(panic) = job.panic.into_inner() {
+            resume_unwind(panic)
+        }
     }
 }
 

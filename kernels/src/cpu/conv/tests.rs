@@ -17,7 +17,7 @@ use crate::types::conv::{Matrices, Orientation, Precision};
 use crate::types::norm::Epilogue;
 
 /// Output rows, offsets, input channels and output channels around every tile, panel, chunk and block size.
-const SIZES: [(usize, usize, usize, usize); 15] = [
+const SIZES: [(usize, usize, usize, usize); 17] = [
     (0, 2, 3, 4),
     (1, 1, 1, 1),
     (5, 3, 0, 2),
@@ -33,6 +33,8 @@ const SIZES: [(usize, usize, usize, usize); 15] = [
     (70, 3, 96, 96),
     (40, 9, 200, 290),
     (9000, 3, 16, 32),
+    (700, 2, 5, 128),
+    (400, 1, 150, 129),
 ];
 
 struct Case {
