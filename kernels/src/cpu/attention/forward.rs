@@ -1,15 +1,16 @@
 //! The forward pass: a softmax that is rescaled as each block of keys raises its maximum.
 
 use std::f64::consts::LOG2_E;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use candle_core::{Result, WithDType};
+use candle_core::Result;
 
-use super::operands::{KEYS, LANES, Operands, Part, RUN, pieces, tiling};
+use super::operands::{AHEAD, KEYS, LANES, Operands, Part, RUN, pieces, tiling};
 use crate::cpu::aligned::Aligned;
 use crate::cpu::conv::{Dense, Format, Left};
 use crate::cpu::float::{Float, Real};
-use crate::cpu::lanes::{each, put, run as lanes};
+use crate::cpu::lanes::{each, in_lanes, put, run as lanes};
 use crate::cpu::memory::{Scattered, tensor};
 use crate::cpu::tasks::{self, widest};
 use crate::types::curves::{Attended, Heads};
@@ -29,17 +30,21 @@ pub(super) fn run<F: Format, T: Float<Wide = F::Sum>>(kernel: &Dense<F>, heads: 
             for queries in pieces(&patch.queries, room.tile) {
                 operands.ask_for_like_output(output.address(), &queries, head);
                 room.attend(&operands, &queries, &patch.keys, head);
-                for (lane, place) in queries.enumerate() {
-                    let (top, total) = (room.maxima[lane], room.totals[lane]);
-                    // SAFETY: each place is a query of one patch, and the order is a permutation.
-                    let (out, divisor) = unsafe {
-                        (output.part(operands.in_output(place, head), width), divisors.part(head * rows + place, 1))
-                    };
-                    divisor[0].write(top + total.ln() * F::Sum::from_f64(LOG2_E) / operands.scale);
-                    for (out, sums) in out.iter_mut().zip(room.sums.chunks_exact(room.tile)) {
-                        out.write(T::narrow(sums[lane] / total));
-                    }
-                }
+                widest(
+                    #[inline(always)]
+                    || {
+                        for (query, place) in queries.enumerate() {
+                            // SAFETY: each place is a query of one patch, and the order is a permutation.
+                            let (out, divisor) = unsafe {
+                                (
+                                    output.part(operands.in_output(place, head), width),
+                                    divisors.part(head * rows + place, 1),
+                                )
+                            };
+                            divisor[0].write(room.finish(query, operands.scale, out));
+                        }
+                    },
+                );
             }
         }
     });
@@ -69,10 +74,16 @@ struct Room<'a, F: Format> {
     totals: [F::Sum; MOST],
 }
 
-/// Word `at` of a row, which is padded with zeros.
+/// Calls `take` with each word of a row, which is padded with zeros, and its place.
 #[inline(always)]
-fn word<F: Format, T: Float<Wide = F::Sum>>(row: &[T], at: usize) -> F::Word {
-    F::word(|part| row.get(at * F::GROUP + part).copied().unwrap_or_default().widen())
+fn for_each_word<F: Format, T: Float<Wide = F::Sum>>(row: &[T], mut take: impl FnMut(usize, F::Word)) {
+    for (at, values) in row.chunks_exact(F::GROUP).enumerate() {
+        take(at, F::quick_word(|part| values[part].widen()));
+    }
+    let rest = row.chunks_exact(F::GROUP).remainder();
+    if !rest.is_empty() {
+        take(row.len() / F::GROUP, F::quick_word(|part| rest.get(part).copied().unwrap_or_default().widen()));
+    }
 }
 
 impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
@@ -95,18 +106,37 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
 
     fn pack<T: Float<Wide = R>>(&mut self, operands: &Operands<T>, keys: &Range<usize>, head: usize) {
         let (width, words) = (operands.width, operands.width.div_ceil(F::GROUP));
-        operands.gather(keys.clone(), head, Part::Key, |key, row| {
-            self.keys[key * words..][..words].iter_mut().enumerate().for_each(|(at, out)| *out = word::<F, T>(row, at));
+        let zeros = vec![T::default(); width];
+        widest(
+            #[inline(always)]
+            || {
+                for (key, place) in keys.clone().enumerate() {
+                    operands.ask_for(place + AHEAD..place + AHEAD + 1, head, Part::Key);
+                    operands.ask_for(place + AHEAD..place + AHEAD + 1, head, Part::Value);
+                    let out = &mut self.keys[key * words..][..words];
+                    for_each_word::<F, T>(operands.row(place, head, Part::Key), |at, word| out[at] = word);
+                }
+                for (first, out) in keys.clone().step_by(F::GROUP).zip(self.values.chunks_exact_mut(width)) {
+                    let row = |place| if place < keys.end { operands.row(place, head, Part::Value) } else { &zeros };
+                    let rows = each::<KEYS, _>(|key| row(first + key % F::GROUP));
+                    in_lanes!(width, |at, N| {
+                        let values = each::<KEYS, [T; N]>(|key| lanes(rows[key], at));
+                        put::<N, _>(out, at, |lane| F::quick_word(|key| values[key][lane].widen()));
+                    });
+                }
+            },
+        );
+    }
+
+    /// Writes a query's output, and returns the logarithm of its softmax's divisor, in the units of a score.
+    #[inline(always)]
+    fn finish<T: Float<Wide = R>>(&self, query: usize, scale: R, out: &mut [MaybeUninit<T>]) -> R {
+        let (total, sums) = (self.totals[query], &self.sums[query..]);
+        in_lanes!(out.len(), |at, N| {
+            let sums = each::<N, _>(|lane| sums[(at + lane) * self.tile]);
+            out[at..at + N].write_copy_of_slice(&each::<N, _>(|lane| T::narrow(sums[lane] / total)));
         });
-        let mut group = vec![R::zero(); F::GROUP * width];
-        operands.gather(keys.clone(), head, Part::Value, |key, row| {
-            let (own, later) = group[key % F::GROUP * width..].split_at_mut(width);
-            own.iter_mut().zip(row).for_each(|(own, value)| *own = value.widen());
-            later.fill(R::zero());
-            for (at, out) in self.values[key / F::GROUP * width..][..width].iter_mut().enumerate() {
-                *out = F::word(|part| group[part * width + at]);
-            }
-        });
+        self.maxima[query] + total.ln() * R::from_f64(LOG2_E) / scale
     }
 
     /// Leaves the queries' weighted sums of the values, with the maxima and the totals of their weights.
@@ -119,7 +149,7 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
     ) {
         let (tile, width, words) = (self.tile, operands.width, operands.width.div_ceil(F::GROUP));
         operands.gather(queries.clone(), head, Part::Query, |lane, row| {
-            (0..words).for_each(|at| self.queries[at * tile + lane] = word::<F, T>(row, at));
+            for_each_word::<F, T>(row, |at, word| self.queries[at * tile + lane] = word);
         });
         operands.ask_for(queries.end..queries.end + tile, head, Part::Query);
         let nothing = R::from_f64(f64::NEG_INFINITY);
@@ -166,9 +196,10 @@ impl<'a, R: Real, F: Format<Sum = R>> Room<'a, F> {
                         scores.chunks_exact(KEYS * tile).zip(weights.chunks_exact_mut(KEYS / F::GROUP * tile))
                     {
                         let parts = powers(of_keys(scores, tile, at), top, scale);
+                        // A NaN reaches the output through the total.
                         for row in 0..KEYS / F::GROUP {
                             put::<LANES, _>(out, row * tile + at, |lane| {
-                                F::word(|key| parts[(row * F::GROUP + key) * LANES + lane])
+                                F::quick_word(|key| parts[(row * F::GROUP + key) * LANES + lane])
                             });
                         }
                         for key in 0..KEYS {

@@ -76,6 +76,12 @@ impl<'a, T: Float> Operands<'a, T> {
         ((3 * self.order[place] as usize + part as usize) * self.heads + head) * self.width
     }
 
+    /// That part.
+    #[inline(always)]
+    pub(super) fn row(&self, place: usize, head: usize, part: Part) -> &[T] {
+        &self.qkv[self.in_input(place, head, part)..][..self.width]
+    }
+
     /// Starts loading that part of the head of those of the `places` that exist.
     #[inline(always)]
     pub(super) fn ask_for(&self, places: Range<usize>, head: usize, part: Part) {
@@ -102,7 +108,7 @@ impl<'a, T: Float> Operands<'a, T> {
     pub(super) fn gather(&self, places: Range<usize>, head: usize, part: Part, mut take: impl FnMut(usize, &[T])) {
         for (index, place) in places.enumerate() {
             self.ask_for(place + AHEAD..place + AHEAD + 1, head, part);
-            take(index, &self.qkv[self.in_input(place, head, part)..][..self.width]);
+            take(index, self.row(place, head, part));
         }
     }
 

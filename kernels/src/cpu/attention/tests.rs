@@ -1,6 +1,6 @@
 //! Each dense kernel against a naive attention in `f64`. The suite of the convolution calls these with its kernels.
 
-use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_core::{DType, Device, Error, Result, Tensor, Var};
 
 use super::{backward, forward};
 use crate::coordinates::CoordinateSet;
@@ -53,7 +53,17 @@ fn assert_near(got: &Tensor, want: &Tensor, bound: f64) -> Result<()> {
 pub(crate) fn check_forward<F: Format, T: Float<Wide = F::Sum>>(kernel: &Dense<F>, bound: f64) -> Result<()> {
     SIZES.into_iter().try_for_each(|sizes| {
         let (patches, qkv, output) = case(sizes)?;
-        assert_near(&forward::run::<F, T>(kernel, &heads(&patches, &qkv, T::DTYPE)?)?.output, &output, bound)
+        let attend =
+            |qkv: &Tensor| Ok::<_, Error>(forward::run::<F, T>(kernel, &heads(&patches, qkv, T::DTYPE)?)?.output);
+        // A NaN in the first query, key or value must show.
+        let spoil = |third: usize| {
+            let at = third * HEADS * sizes.2;
+            qkv.slice_assign(&[0..1, at..at + 1], &Tensor::new(&[[f64::from_bits(!0)]], &Device::Cpu)?)
+        };
+        for spoilt in &[spoil(0)?, spoil(1)?, spoil(2)?] {
+            assert!(attend(spoilt)?.to_dtype(DType::F64)?.to_vec2::<f64>()?[0][0].is_nan());
+        }
+        assert_near(&attend(&qkv)?, &output, bound)
     })
 }
 

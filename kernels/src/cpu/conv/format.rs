@@ -23,6 +23,12 @@ pub(crate) trait Format: 'static {
 
     /// A word of the right operand from its `GROUP` values.
     fn word(value: impl Fn(usize) -> Self::Sum) -> Self::Word;
+    /// A cheaper [`word`](Self::word) that may round ties up and lose a NaN. Values that the word can hold stay as they are.
+    #[inline(always)]
+    fn quick_word(value: impl Fn(usize) -> Self::Sum) -> Self::Word {
+        Self::word(value)
+    }
+
     fn start(tail: &[Self::Word]) -> Self::Accumulator;
     fn multiply_add(sum: Self::Accumulator, left: Self::Word, right: Self::Word) -> Self::Accumulator;
     fn finish(sum: Self::Accumulator, tail: &[Self::Word]) -> Self::Sum;
@@ -74,6 +80,12 @@ impl Format for Bf16Pairs {
     #[inline(always)]
     fn word(value: impl Fn(usize) -> f32) -> [bf16; 2] {
         [bf16::narrow(value(0)), bf16::narrow(value(1))]
+    }
+
+    #[inline(always)]
+    fn quick_word(value: impl Fn(usize) -> f32) -> [bf16; 2] {
+        let rounded = |part: usize| bf16::from_bits((value(part).to_bits().wrapping_add(0x8000) >> 16) as u16);
+        [rounded(0), rounded(1)]
     }
 
     fn start(_: &[[bf16; 2]]) -> f32 {
