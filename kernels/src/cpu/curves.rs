@@ -4,8 +4,9 @@ use candle_core::{Result, Tensor, WithDType};
 use rayon::slice::ParallelSliceMut;
 
 use super::float::Float;
-use super::memory::{fill_elements, fill_rows, read, tensor};
+use super::memory::{fill_elements, fill_in_tasks, read, tensor};
 use super::rows::vector;
+use super::tasks;
 use crate::View;
 use crate::types::curves::Curve;
 
@@ -57,22 +58,33 @@ pub(crate) fn order(cells: &Tensor, curve: Curve, depth: u32, _has_items: bool) 
 
 /// The first `turned` heads turn by each of the `rates` times each coordinate.
 pub(crate) fn rotate(x: &View, cells: &Tensor, rates: &[f64], turned: usize) -> Result<Tensor> {
-    let ((rows, width), pairs, cells) = (x.dims2()?, rates.len(), &*read::<i32>(cells)?);
-    with_float!(x.dtype(), T => {
-        let source = &*read::<T>(x)?;
-        let out = fill_rows(rows, width, |row, out: &mut [T]| {
-            out.copy_from_slice(&source[row * width..][..width]);
-            for (axis, pair) in (0..3).flat_map(|axis| (0..pairs).map(move |pair| (axis, pair))) {
-                let (sin, cos) = (f64::from(cells[4 * row + 1 + axis]) * rates[pair]).sin_cos();
-                let ([sin, cos], at) = ([sin, cos].map(<T as Float>::Wide::from_f64), 2 * axis * pairs + pair);
-                for head in out[..turned * 6 * pairs].chunks_exact_mut(6 * pairs) {
-                    let (u, v) = (Float::widen(head[at]), Float::widen(head[at + pairs]));
-                    (head[at], head[at + pairs]) = (Float::narrow(u * cos - v * sin), Float::narrow(v * cos + u * sin));
+    with_float!(x.dtype(), T => rotate_as::<T>(x, &read::<i32>(cells)?, rates, turned))
+}
+
+fn rotate_as<T: Float>(x: &View, cells: &[i32], rates: &[f64], turned: usize) -> Result<Tensor> {
+    let ((rows, width), pairs, source) = (x.dims2()?, rates.len(), &*read::<T>(x)?);
+    let out = fill_in_tasks(rows, width, tasks::task_rows(width), |rows, out: &mut [T]| {
+        // Whole rows change their type in vectors, where pairs would not.
+        let mut wide = vec![T::Wide::default(); width];
+        tasks::vectorized(
+            #[inline(always)]
+            || {
+                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                    wide.iter_mut().zip(&source[row * width..]).for_each(|(wide, value)| *wide = value.widen());
+                    for (axis, pair) in (0..3).flat_map(|axis| (0..pairs).map(move |pair| (axis, pair))) {
+                        let (sin, cos) = (f64::from(cells[4 * row + 1 + axis]) * rates[pair]).sin_cos();
+                        let ([sin, cos], at) = ([sin, cos].map(T::Wide::from_f64), 2 * axis * pairs + pair);
+                        for head in wide[..turned * 6 * pairs].chunks_exact_mut(6 * pairs) {
+                            let (u, v) = (head[at], head[at + pairs]);
+                            (head[at], head[at + pairs]) = (u * cos - v * sin, v * cos + u * sin);
+                        }
+                    }
+                    out.iter_mut().zip(&wide).for_each(|(out, &wide)| *out = T::narrow(wide));
                 }
-            }
-        });
-        tensor(out?, (rows, width))
-    })
+            },
+        )
+    });
+    tensor(out?, (rows, width))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use candle_core::{Result, Tensor, WithDType};
+use candle_core::{DType, Result, Tensor, WithDType};
 
 use super::float::{Float, Real};
 use super::memory::{fill_elements, fill_in_tasks, read, read_some, row, tensor};
@@ -156,10 +156,18 @@ fn sum_as<T: Float>(lists: &RowLists, x: &View, options: SumOptions) -> Result<T
 }
 
 pub(crate) fn max(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
-    with_number!(x.dtype(), T => max_as::<T>(lists, x))
+    match x.dtype() {
+        // Its own comparison branches.
+        DType::BF16 => max_by(lists, x, half::bf16::widen),
+        dtype => with_number!(dtype, T => max_by(lists, x, std::convert::identity::<T>)),
+    }
 }
 
-fn max_as<T: WithDType + Default>(lists: &RowLists, x: &View) -> Result<(Tensor, Tensor)> {
+fn max_by<T: WithDType + Default, K: WithDType + Default>(
+    lists: &RowLists,
+    x: &View,
+    key: impl Fn(T) -> K + Sync,
+) -> Result<(Tensor, Tensor)> {
     #[inline(always)]
     fn keep_better<T: WithDType>(best: &mut (T, u32), other: (T, u32)) {
         let is_nan = |value: T| value.partial_cmp(&value).is_none();
@@ -167,18 +175,18 @@ fn max_as<T: WithDType + Default>(lists: &RowLists, x: &View) -> Result<(Tensor,
         *best = std::hint::select_unpredictable(better & (other.1 != MISSING), other, *best);
     }
     let (width, index, x) = (x.dim(1)?, &*read::<u32>(&lists.index)?, &*read::<T>(x)?);
-    let fold = |entries: Range<usize>, best: &mut [(T, u32)]| {
+    let fold = |entries: Range<usize>, best: &mut [(K, u32)]| {
         vectorized(
             #[inline(always)]
             || {
                 for &source in &index[entries] {
                     let Some(values) = row(x, source as usize, width) else { continue };
-                    best.iter_mut().zip(values).for_each(|(best, &value)| keep_better(best, (value, source)));
+                    best.iter_mut().zip(values).for_each(|(best, &value)| keep_better(best, (key(value), source)));
                 }
             },
         )
     };
-    let none = (T::default(), MISSING);
+    let none = (K::default(), MISSING);
     let winners = per_list(
         lists,
         width,
