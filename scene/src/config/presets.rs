@@ -50,7 +50,6 @@ impl Preset {
     #[doc(hidden)]
     pub fn in_format_1(self) -> Option<Config> {
         let text = match self {
-            Self::Aerial => joined!("format_1/aerial"),
             Self::Driving => joined!("format_1/driving"),
             Self::Indoor => joined!("format_1/indoor"),
             _ => return None,

@@ -118,7 +118,7 @@ fn compressed(metres: f32, detail: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Preset;
+    use crate::Model;
     use crate::regions::Region;
     use crate::survey::Districts;
 
@@ -130,7 +130,8 @@ mod tests {
         let mut positions: Vec<Vector> =
             (0..320 * 500).map(|k| at(f64::from(k % 320) / 2.0, f64::from(k / 320) / 2.0)).collect();
         positions.push([15.0, 80.0, land(15.0, 80.0) - 12.0]);
-        let (metres, config) = (Metres { positions: &positions, scale: [1.0; 3] }, Config::preset(Preset::Aerial));
+        let (metres, config) =
+            (Metres { positions: &positions, scale: [1.0; 3] }, Model::built_in().unwrap().config().clone());
         let all = Region { own: (0..positions.len() as u32).collect(), context: Vec::new() };
         let frame = Frame::new(metres, &Districts::new(metres, all, &config).next().unwrap(), &config);
         for (x, y, expected) in [(80.0, 80.0, 6.0), (15.0, 80.5, 0.0), (80.0, 200.0, 0.0), (159.0, 10.0, 0.0)] {

@@ -146,8 +146,9 @@ fn the_built_in_model_has_the_settings_of_its_recipe() -> Result<()> {
     let recipe = Config::preset(Preset::Aerial).merged_with(include_str!("../../models/aerial.toml"))?;
     let stored = Model::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("models/aerial.safetensors"))?;
     assert_eq!(stored.config(), &recipe);
-    let mut to_fine_tune = Config::preset(Preset::Aerial);
-    to_fine_tune.segmenting = recipe.segmenting;
+    let (mut to_fine_tune, preset) = (recipe, Config::preset(Preset::Aerial));
+    (to_fine_tune.label_groups, to_fine_tune.augmentation, to_fine_tune.training) =
+        (preset.label_groups, preset.augmentation, preset.training);
     assert_eq!(Model::built_in()?.config(), &to_fine_tune);
     Ok(())
 }
