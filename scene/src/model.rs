@@ -77,8 +77,8 @@ impl Model {
 
     /// A model for airborne lidar and photogrammetry of any density, with the standard codes of LAS.
     ///
-    /// It has the classes of the [aerial preset](crate::Preset::Aerial), and was trained on generated land and on surveys by IGN
-    /// (Licence Ouverte, Etalab 2.0), AHN (CC0), IGN/CNIG Spain and NEON (CC BY 4.0) and Natural Resources Canada (Open
+    /// It has the classes of the [aerial preset](crate::Preset::Aerial), and was trained on generated land and on surveys
+    /// by IGN (Licence Ouverte, Etalab 2.0), AHN (CC0), IGN/CNIG Spain and NEON (CC BY 4.0) and Natural Resources Canada (Open
     /// Government Licence - Canada), and on a file of PDAL's (BSD).
     pub fn built_in() -> Result<Self> {
         let mut model = Self::from_archive(archive::parse(include_bytes!("../models/aerial.safetensors"))?)?;
